@@ -1,0 +1,1 @@
+"""The gRPC edge: handlers convert, call and convert back."""

@@ -1,0 +1,1 @@
+"""SQL: tables, migrations, transactions and wake-ups between replicas."""

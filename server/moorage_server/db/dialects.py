@@ -1,0 +1,137 @@
+"""All that differs between SQLite and Postgres."""
+
+import asyncio
+import logging
+import sqlite3
+import zlib
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import URL, Connection, Engine, create_engine, event, func, make_url, select
+from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.exc import ArgumentError, DBAPIError
+from sqlmodel import Session, SQLModel
+
+from moorage_server.db.signals import Signals
+from moorage_server.errors import InvalidArgument
+from moorage_server.identity import new_id
+
+log = logging.getLogger(__name__)
+
+_CHANNEL = "moorage"
+_POSTGRES_CONFLICTS = {"40001", "40P01"}  # serialization failure, deadlock
+
+
+class Sqlite:
+    write_threads = 1  # SQLite has one writer; queueing here is fairer than its busy handler
+
+    def __init__(self, url: URL, connections: int) -> None:
+        if url.database in (None, "", ":memory:"):
+            raise InvalidArgument("INVALID_SETTING", "database must name a file, as in sqlite:///moorage.db")
+        Path(url.database).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        # IMMEDIATE takes the write lock before the first read, which is what FOR UPDATE does on Postgres.
+        self.writer = self._engine(url, "BEGIN IMMEDIATE", self.write_threads)
+        self.reader = self._engine(url, "BEGIN", connections)
+
+    @staticmethod
+    def _engine(url: URL, begin: str, connections: int) -> Engine:
+        engine = create_engine(url, pool_size=connections, connect_args={"timeout": 30})
+
+        @event.listens_for(engine, "connect")
+        def configure(connection: sqlite3.Connection, _record: object) -> None:
+            connection.isolation_level = None
+            for pragma in ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON", "temp_store=MEMORY"):
+                connection.execute(f"PRAGMA {pragma}").close()
+
+        @event.listens_for(engine, "begin")
+        def start(connection: Connection) -> None:
+            connection.connection.cursor().execute(begin)
+
+        return engine
+
+    def announce(self, session: Session, topics: Iterable[str]) -> None:
+        """SQLite cannot tell other processes, which notice by polling."""
+
+    async def listen(self, signals: Signals) -> None:
+        await asyncio.Event().wait()
+
+
+class Postgres:
+    def __init__(self, url: URL, connections: int) -> None:
+        self.write_threads = connections
+        self._url = url
+        self._sender = new_id("db")
+        self.writer = self._engine("READ COMMITTED", connections)
+        self.reader = self._engine("REPEATABLE READ", connections)
+
+    def _engine(self, isolation: str, connections: int) -> Engine:
+        engine = create_engine(
+            self._url.set(drivername="postgresql+psycopg"),
+            pool_size=connections,
+            isolation_level=isolation,
+            connect_args={"connect_timeout": 10},
+        )
+
+        @event.listens_for(engine, "connect")
+        def configure(connection: Any, _record: object) -> None:
+            # A replica that freezes inside a transaction must not hold its locks against the others.
+            connection.execute("SET idle_in_transaction_session_timeout = '10s'")
+            connection.commit()
+
+        return engine
+
+    def announce(self, session: Session, topics: Iterable[str]) -> None:
+        notices = [func.pg_notify(_CHANNEL, f"{self._sender} {topic}") for topic in topics]
+        for start in range(0, len(notices), 500):  # Postgres bounds the width of a select list
+            session.connection().execute(select(*notices[start : start + 500]))
+
+    async def listen(self, signals: Signals) -> None:
+        import psycopg  # here, so that a server on SQLite does not pay for the import
+
+        address = self._url.set(drivername="postgresql").render_as_string(hide_password=False)
+        while True:
+            try:
+                async with await psycopg.AsyncConnection.connect(address, autocommit=True) as connection:
+                    await connection.execute(f"LISTEN {_CHANNEL}")
+                    signals.publish_all()  # whatever was sent while nobody listened
+                    async for notice in connection.notifies():
+                        sender, _, topic = notice.payload.partition(" ")
+                        if sender != self._sender:
+                            signals.publish([topic])
+            except psycopg.OperationalError:
+                log.warning("lost the database's notifications; reconnecting")
+                await asyncio.sleep(1)
+
+
+def open_dialect(address: str, connections: int) -> Sqlite | Postgres:
+    try:
+        url = make_url(address)
+    except (ArgumentError, ValueError):
+        url = URL.create("unknown")
+    match url.get_backend_name():
+        case "sqlite":
+            return Sqlite(url.set(drivername="sqlite"), connections)
+        case "postgresql" | "postgres":
+            return Postgres(url, connections)
+    raise InvalidArgument("INVALID_SETTING", "database must be a sqlite:/// or postgresql:// URL")
+
+
+def is_conflict(error: DBAPIError) -> bool:
+    """Whether the database rolled the transaction back so that another could go on."""
+    return getattr(error.orig, "sqlstate", None) in _POSTGRES_CONFLICTS
+
+
+def _is_postgres(session: Session) -> bool:
+    return session.get_bind().dialect.name == "postgresql"
+
+
+def insert(session: Session, table: type[SQLModel]) -> postgresql.Insert | sqlite.Insert:
+    """An INSERT that has `on_conflict_do_nothing` and `on_conflict_do_update`."""
+    return postgresql.insert(table) if _is_postgres(session) else sqlite.insert(table)
+
+
+def lock(session: Session, name: str) -> None:
+    """Hold a named lock until this write transaction ends. On SQLite every writer is alone already."""
+    if _is_postgres(session):
+        session.connection().execute(select(func.pg_advisory_xact_lock(zlib.crc32(name.encode()))))

@@ -1,0 +1,60 @@
+"""Request ids: a mutation and the memory of it are stored in one transaction."""
+
+import hashlib
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Self, TypeVar, cast
+
+from sqlmodel import Session, col, delete
+
+from moorage_server.db.dialects import insert
+from moorage_server.db.tables.core import RequestRow
+from moorage_server.errors import InvalidArgument
+from moorage_server.identity import check_chosen_id
+
+T = TypeVar("T")
+KEPT_SECONDS = 24 * 3600
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    tenant: str
+    id: str
+    fingerprint: str
+
+    @classmethod
+    def of(cls, tenant: str, request_id: str, *meaning: object) -> Self | None:
+        """`meaning` is the operation and its arguments, as values with a stable `repr`."""
+        if not request_id:
+            return None
+        check_chosen_id("request_id", request_id)
+        return cls(tenant, request_id, hashlib.sha256(repr(meaning).encode()).hexdigest())
+
+
+def recall(session: Session, request: Request | None) -> Any:
+    """The result of the request if it was carried out, otherwise None."""
+    if request is None or (row := session.get(RequestRow, (request.tenant, request.id))) is None:
+        return None
+    if row.fingerprint != request.fingerprint:
+        raise InvalidArgument("REQUEST_ID_REUSED", f"request id {request.id!r} was used for another request")
+    return row.result
+
+
+def once(session: Session, request: Request | None, mutate: Callable[[], T]) -> T:
+    """Run `mutate` unless this request already ran. Its result must be JSON data other than None."""
+    if request is None:
+        return mutate()
+    # Inserting first makes a concurrent retry wait for this transaction.
+    claim = insert(session, RequestRow).values(
+        tenant=request.tenant, id=request.id, fingerprint=request.fingerprint, created_at=time.time()
+    )
+    if session.exec(claim.on_conflict_do_nothing().returning(col(RequestRow.id))).first() is None:
+        return cast(T, recall(session, request))
+    result = mutate()
+    session.get_one(RequestRow, (request.tenant, request.id)).result = result
+    return result
+
+
+def forget_old_requests(session: Session, now: float) -> None:
+    session.exec(delete(RequestRow).where(col(RequestRow.created_at) < now - KEPT_SECONDS))

@@ -1,0 +1,49 @@
+"""Wake-ups for tasks that wait on rows. They are hints: a waiter reads the rows again, and also polls."""
+
+import asyncio
+import contextlib
+from collections.abc import Iterable, Iterator
+
+POLL_SECONDS = 1.0
+
+
+class Wakeup:
+    def __init__(self) -> None:
+        self._event = asyncio.Event()
+
+    def set(self) -> None:
+        self._event.set()
+
+    async def wait(self, timeout: float | None = POLL_SECONDS) -> None:
+        """Return once something was signalled since the last return, or after `timeout` seconds."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(timeout):
+                await self._event.wait()
+        self._event.clear()
+
+
+class Signals:
+    def __init__(self) -> None:
+        self._watchers: dict[str, set[Wakeup]] = {}
+
+    @contextlib.contextmanager
+    def watch(self, *topics: str) -> Iterator[Wakeup]:
+        """Enter this before reading the rows, so that no change falls between the read and the wait."""
+        wakeup = Wakeup()
+        for topic in topics:
+            self._watchers.setdefault(topic, set()).add(wakeup)
+        try:
+            yield wakeup
+        finally:
+            for topic in set(topics):
+                self._watchers[topic].remove(wakeup)
+                if not self._watchers[topic]:
+                    del self._watchers[topic]
+
+    def publish(self, topics: Iterable[str]) -> None:
+        for topic in topics:
+            for wakeup in self._watchers.get(topic, ()):
+                wakeup.set()
+
+    def publish_all(self) -> None:
+        self.publish(self._watchers)

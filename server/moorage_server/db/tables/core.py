@@ -1,0 +1,28 @@
+"""Tables that every service uses."""
+
+from typing import Any
+
+from sqlalchemy import JSON
+from sqlmodel import Field, SQLModel
+
+
+class RequestRow(SQLModel, table=True):
+    """A mutation that was carried out, kept so that its retry gets the same answer."""
+
+    __tablename__ = "request"
+
+    tenant: str = Field(primary_key=True)
+    id: str = Field(primary_key=True)
+    fingerprint: str
+    result: Any = Field(default=None, sa_type=JSON)
+    created_at: float = Field(index=True)
+
+
+class ReplicaRow(SQLModel, table=True):
+    """A running server. All its claims expire with this row, so that one write renews them all."""
+
+    __tablename__ = "replica"
+
+    id: str = Field(primary_key=True)
+    host: str
+    expires_at: float

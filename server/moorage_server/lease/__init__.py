@@ -1,0 +1,1 @@
+"""Claims on capacity, and the reconciler that gives them machines."""
