@@ -1,6 +1,7 @@
 """All that differs between SQLite and Postgres."""
 
 import asyncio
+import contextlib
 import logging
 import sqlite3
 import zlib
@@ -20,6 +21,7 @@ from moorage_server.identity import new_id
 log = logging.getLogger(__name__)
 
 _CHANNEL = "moorage"
+_SQLITE_POLL_SECONDS = 0.2
 _POSTGRES_CONFLICTS = {"40001", "40P01"}  # serialization failure, deadlock
 
 
@@ -36,7 +38,9 @@ class Sqlite:
 
     @staticmethod
     def _engine(url: URL, begin: str, connections: int) -> Engine:
-        engine = create_engine(url, pool_size=connections, connect_args={"timeout": 30})
+        engine = create_engine(
+            url, pool_size=connections, max_overflow=0, pool_timeout=None, connect_args={"timeout": 30}
+        )
 
         @event.listens_for(engine, "connect")
         def configure(connection: sqlite3.Connection, _record: object) -> None:
@@ -51,10 +55,23 @@ class Sqlite:
         return engine
 
     def announce(self, session: Session, topics: Iterable[str]) -> None:
-        """SQLite cannot tell other processes, which notice by polling."""
+        """SQLite has no notifications. Other processes see only that something changed."""
 
     async def listen(self, signals: Signals) -> None:
-        await asyncio.Event().wait()
+        seen = None
+        while True:
+            version = await asyncio.to_thread(self._foreign_version)
+            if version != seen:
+                seen = version
+                signals.publish_all()
+            await asyncio.sleep(_SQLITE_POLL_SECONDS)
+
+    def _foreign_version(self) -> object:
+        """Changes when a connection commits, unless it is this process's one writer."""
+        with contextlib.closing(self.writer.raw_connection()) as connection:
+            cursor = connection.cursor()
+            cursor.execute("PRAGMA data_version")
+            return cursor.fetchall()
 
 
 class Postgres:

@@ -25,6 +25,7 @@ def migrate(session: Session) -> None:
     known = {script.revision for script in ScriptDirectory.from_config(config).walk_revisions()}
     if current is not None and current not in known:
         raise FailedPrecondition(
-            "DATABASE_TOO_NEW", f"the database has schema {current}, from a newer Moorage: upgrade this server"
+            "DATABASE_TOO_NEW",
+            f"the database has schema {current}, from a newer Moorage: upgrade this server",
         )
     command.upgrade(config, "head")

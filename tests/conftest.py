@@ -1,0 +1,125 @@
+import os
+
+# Before grpc is imported: its fork handlers crash children that start beside a channel.
+os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
+
+import contextlib
+
+import pytest
+from hypothesis import settings
+
+from moorage_server.db.database import Database
+from moorage_server.db.migrate import migrate
+from tests.support.backend import Backend
+from tests.support.machines import stop_machines
+from tests.support.server import Server
+from tests.support.services import S3_KEYS, Postgres, SeaweedFS
+
+BACKENDS = ["embedded", "cloud"]
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_configure():
+    """Keep the developer's own settings and cloud account out of reach."""
+    for name in [name for name in os.environ if name.startswith(("MOORAGE_", "AWS_"))]:
+        del os.environ[name]
+    os.environ.update(
+        S3_KEYS,
+        AWS_ENDPOINT_URL="http://127.0.0.1:1",
+        AWS_DEFAULT_REGION="us-east-1",
+        AWS_EC2_METADATA_DISABLED="true",
+        AWS_CONFIG_FILE=os.devnull,
+        AWS_SHARED_CREDENTIALS_FILE=os.devnull,
+        PYDANTIC_AI_NO_VERSION_CHECK="1",
+    )
+
+
+@pytest.fixture(scope="session")
+def s3():
+    service = SeaweedFS()
+    os.environ["AWS_ENDPOINT_URL"] = service.endpoint
+    yield service
+    service.stop()
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    service = Postgres()
+    yield service
+    service.stop()
+
+
+@pytest.fixture(params=BACKENDS)
+def backend(request, tmp_path_factory):
+    """A fresh store and database. For one kind only: parametrize("backend", ["cloud"], indirect=True)."""
+    if request.param == "embedded":
+        return Backend.embedded(tmp_path_factory.mktemp("backend"))
+    return Backend.cloud(request.getfixturevalue("s3"), request.getfixturevalue("postgres"))
+
+
+@pytest.fixture
+async def database(backend):
+    database = Database(backend.database)
+    await database.write(migrate)
+    yield database
+    await database.close()
+
+
+@contextlib.contextmanager
+def _servers(backend, home):
+    started = []
+
+    def start(**settings):
+        started.append(Server(backend, home, **settings))
+        return started[-1]
+
+    with contextlib.ExitStack() as cleanup:
+        cleanup.callback(stop_machines, backend, home)
+        try:
+            yield start
+        finally:
+            for server in started:
+                cleanup.callback(server.stop)
+    for server in started:
+        log = server.log.read_text()
+        assert "Traceback" not in log, log[log.index("Traceback") - 300 :][:6000]
+
+
+@pytest.fixture
+def start_server(backend, tmp_path_factory):
+    """Starts private servers, with the given settings. Several are replicas of each other."""
+    with _servers(backend, tmp_path_factory.mktemp("home")) as start:
+        yield start
+
+
+@pytest.fixture(scope="session")
+def embedded_server(tmp_path_factory):
+    home = tmp_path_factory.mktemp("home")
+    with _servers(Backend.embedded(home), home) as start:
+        yield start(budget_memory_mb=1_000_000)
+
+
+@pytest.fixture(scope="session")
+def cloud_server(s3, postgres, tmp_path_factory):
+    with _servers(Backend.cloud(s3, postgres), tmp_path_factory.mktemp("home")) as start:
+        yield start(budget_memory_mb=1_000_000)
+
+
+@pytest.fixture(params=BACKENDS)
+def server(request):
+    """A server that the whole run shares, so use names of your own: see `name`."""
+    return request.getfixturevalue(f"{request.param}_server")
+
+
+@pytest.fixture
+def client(server):
+    with server.client() as client:
+        yield client
+
+
+@pytest.fixture
+def name():
+    """A name for a workspace or sandbox that no other test has."""
+    return f"test-{os.urandom(6).hex()}"

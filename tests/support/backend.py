@@ -1,0 +1,49 @@
+"""A fresh store and database."""
+
+import secrets
+from dataclasses import dataclass
+from pathlib import Path
+
+from tests.support.services import SeaweedFS
+
+
+@dataclass
+class Backend:
+    store: str
+    database: str
+    s3: SeaweedFS | None = None
+
+    @classmethod
+    def embedded(cls, directory):
+        return cls(f"file://{directory}/store", f"sqlite:///{directory}/moorage.db")
+
+    @classmethod
+    def cloud(cls, s3, postgres):
+        return cls(f"s3://{s3.bucket}/{secrets.token_hex(6)}", postgres.create_database(), s3)
+
+    def read_object(self, key):
+        """The object's bytes, or None, read as an outsider would: without Moorage or fsspec."""
+        if self.s3 is None:
+            path = Path(self.store.removeprefix("file://"), key)
+            return path.read_bytes() if path.is_file() else None
+        try:
+            return self.s3.client.get_object(Bucket=self.s3.bucket, Key=self._prefix + key)["Body"].read()
+        except self.s3.client.exceptions.NoSuchKey:
+            return None
+
+    def objects(self):
+        """The size of every object, by key."""
+        if self.s3 is None:
+            root = Path(self.store.removeprefix("file://"))
+            return {
+                str(path.relative_to(root)): path.stat().st_size for path in root.rglob("*") if path.is_file()
+            }
+        pages = self.s3.client.get_paginator("list_objects_v2").paginate(
+            Bucket=self.s3.bucket, Prefix=self._prefix
+        )
+        listed = (item for page in pages for item in page.get("Contents", ()))
+        return {item["Key"].removeprefix(self._prefix): item["Size"] for item in listed}
+
+    @property
+    def _prefix(self):
+        return self.store.removeprefix(f"s3://{self.s3.bucket}/") + "/"

@@ -1,0 +1,5 @@
+"""Machines outlive servers, so tests look for them, and end them, through the provider."""
+
+
+def stop_machines(backend, home):
+    pass

@@ -1,0 +1,78 @@
+"""A real `moorage serve` process."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+
+from tests.support.services import free_port
+from tests.support.waiting import wait_until
+
+TOKEN = "test-token"
+
+
+class Server:
+    """`settings` are the server's own, by name. `wrapper` is a program to run it under."""
+
+    token = TOKEN
+
+    def __init__(self, backend, home, *, env=None, wrapper=(), **settings):
+        self.backend = backend
+        self.home = home
+        self.port = free_port()
+        self.address = f"127.0.0.1:{self.port}"
+        self.log = home / f"server-{self.port}.log"
+        self._wrapper = list(wrapper)
+        settings = {
+            "home": str(home),
+            "listen": self.address,
+            "token": TOKEN,
+            "store": backend.store,
+            "database": backend.database,
+        } | settings
+        self._env = (env or {}) | {
+            f"MOORAGE_{name.upper()}": value if isinstance(value, str) else json.dumps(value)
+            for name, value in settings.items()
+        }
+        self.start()
+
+    @property
+    def client_env(self):
+        """The environment in which the CLI talks to this server."""
+        return os.environ | {"MOORAGE_ADDRESS": self.address, "MOORAGE_TOKEN": TOKEN}
+
+    def client(self):
+        from moorage import Client
+
+        return Client(self.address, token=TOKEN)
+
+    def start(self):
+        with self.log.open("ab") as log:
+            self.process = subprocess.Popen(
+                [*self._wrapper, sys.executable, "-m", "moorage_server"],
+                env=os.environ | self._env,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+            )
+        wait_until(self._listens, "the server to listen", timeout=120)
+
+    def _listens(self):
+        assert self.process.poll() is None, self.log.read_text()[-4000:]
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", self.port)) == 0
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def stop(self):
+        """Stop as an operator would. Sandboxes live on."""
+        self.process.send_signal(signal.SIGCONT)
+        self.process.terminate()
+        try:
+            self.process.wait(60)
+        finally:
+            self.kill()

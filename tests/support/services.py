@@ -1,0 +1,145 @@
+"""A real S3 server and a real Postgres, on loopback, for the length of a test run."""
+
+import contextlib
+import glob
+import json
+import os
+import pwd
+import secrets
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+from pathlib import Path
+
+import botocore.config
+import botocore.exceptions
+import botocore.session
+import psycopg
+
+from tests.support.waiting import wait_until
+
+TOOLS = Path(__file__).parents[2] / ".tools" / "bin"
+S3_KEYS = {"AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test-secret"}
+
+
+def find_program(name):
+    places = [str(TOOLS), *sorted(glob.glob("/usr/lib/postgresql/*/bin"), reverse=True), os.environ["PATH"]]
+    path = shutil.which(name, path=os.pathsep.join(places))
+    if path is None:
+        raise RuntimeError(f"{name} is missing: `make test` installs it")
+    return path
+
+
+def free_port():
+    """A free port below the ephemeral range, and free at +10000 too, which SeaweedFS also takes."""
+    while True:
+        port = 11000 + secrets.randbelow(10000)
+        with contextlib.suppress(OSError), socket.socket() as low, socket.socket() as high:
+            low.bind(("127.0.0.1", port))
+            high.bind(("127.0.0.1", port + 10000))
+            return port
+
+
+class SeaweedFS:
+    bucket = "moorage"
+
+    def __init__(self):
+        self._home = Path(tempfile.mkdtemp(prefix="moorage-s3-"))
+        master, volume, filer, self.port = (free_port() for _ in range(4))
+        self.endpoint = f"http://127.0.0.1:{self.port}"
+        access_key, secret_key = S3_KEYS.values()
+        identity = {
+            "name": "test",
+            "credentials": [{"accessKey": access_key, "secretKey": secret_key}],
+            "actions": ["Admin", "Read", "Write", "List", "Tagging"],
+        }
+        (self._home / "s3.json").write_text(json.dumps({"identities": [identity]}))
+        flags = (
+            f"-dir={self._home} -ip=127.0.0.1 -ip.bind=127.0.0.1 -master.telemetry=false -master.peers=none "
+            f"-master.port={master} -master.volumeSizeLimitMB=1024 -volume.max=64 -volume.port={volume} "
+            f"-filer -filer.port={filer} -s3 -s3.port={self.port} -s3.port.iceberg=0 -s3.config=s3.json"
+        )
+        with (self._home / "log").open("wb") as log:
+            self._process = subprocess.Popen(
+                [find_program("weed"), "server", *flags.split()], cwd=self._home, stdout=log, stderr=log
+            )
+        self.client = botocore.session.Session().create_client(
+            "s3",
+            "us-east-1",
+            endpoint_url=self.endpoint,
+            aws_access_key_id=access_key,
+            aws_secret_access_key=secret_key,
+            config=botocore.config.Config(retries={"max_attempts": 0}, proxies={}),
+        )
+        try:
+            wait_until(self._takes_writes, "SeaweedFS to start", timeout=120)
+        except BaseException:
+            self.stop()
+            raise
+
+    def _takes_writes(self):
+        assert self._process.poll() is None, (self._home / "log").read_text()[-2000:]
+        try:
+            if not self.client.list_buckets()["Buckets"]:
+                self.client.create_bucket(Bucket=self.bucket)
+            self.client.put_object(Bucket=self.bucket, Key="ready", Body=b"ready")
+        except (botocore.exceptions.BotoCoreError, botocore.exceptions.ClientError):
+            return False
+        return True
+
+    def stop(self):
+        self.client.close()
+        self._process.kill()
+        self._process.wait()
+        shutil.rmtree(self._home)
+
+
+class Postgres:
+    def __init__(self):
+        self._home = Path(tempfile.mkdtemp(prefix="moorage-pg-"))
+        self.port = free_port()
+        self._run_as = {"cwd": self._home}
+        if os.geteuid() == 0:  # Postgres refuses to run as root
+            nobody = pwd.getpwnam("nobody")
+            os.chown(self._home, nobody.pw_uid, nobody.pw_gid)
+            self._run_as |= {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+        flags = "-D data -U moorage -A trust -E UTF8 --locale=C.UTF-8 --no-sync"
+        subprocess.run(
+            [find_program("initdb"), *flags.split()], check=True, capture_output=True, **self._run_as
+        )
+        self.start()
+
+    def url(self, database):
+        return f"postgresql://moorage@127.0.0.1:{self.port}/{database}"
+
+    def start(self):
+        flags = f"-D data -h 127.0.0.1 -p {self.port} -c unix_socket_directories= -c max_connections=300"
+        with (self._home / "log").open("ab") as log:
+            self._process = subprocess.Popen(
+                [find_program("postgres"), *flags.split()], stdout=log, stderr=log, **self._run_as
+            )
+        wait_until(self._answers, "Postgres to start")
+
+    def _answers(self):
+        assert self._process.poll() is None, (self._home / "log").read_text()[-2000:]
+        try:
+            psycopg.connect(self.url("postgres")).close()
+        except psycopg.OperationalError:
+            return False
+        return True
+
+    def create_database(self):
+        name = f"test_{secrets.token_hex(6)}"
+        with psycopg.connect(self.url("postgres"), autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE {name}")
+        return self.url(name)
+
+    def crash(self):
+        self._process.send_signal(signal.SIGQUIT)
+        self._process.wait()
+
+    def stop(self):
+        self.crash()
+        shutil.rmtree(self._home)
