@@ -1,0 +1,1 @@
+"""What differs between a directory and an S3 bucket."""

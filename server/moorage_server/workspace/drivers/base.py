@@ -1,0 +1,52 @@
+"""What `Store` needs from a kind of storage. Its methods of the same names give the meanings."""
+
+from collections.abc import AsyncIterable, AsyncIterator
+from dataclasses import dataclass
+from typing import Protocol
+
+PROBE_KEY = ".moorage/probe"
+
+
+@dataclass(frozen=True, slots=True)
+class StoredObject:
+    key: str
+    size: int
+    modified_at: float
+    stamp: str
+    """Changes when the object is replaced with other bytes."""
+
+
+class NoSuchObject(Exception):
+    """The store answered, and has nothing under the key."""
+
+
+class Driver(Protocol):
+    failures: tuple[type[Exception], ...]
+
+    def explain(self, error: Exception) -> str:
+        """The cause of a failure, with no host path and no secret."""
+
+    def objection(self, key: str) -> str | None: ...
+
+    async def put(self, key: str, data: bytes) -> str: ...
+
+    async def create(self, key: str, data: bytes) -> bool:
+        """False if the key was taken."""
+
+    async def put_stream(self, key: str, chunks: AsyncIterable[bytes], size: int) -> str: ...
+
+    async def abort_streams(self, key: str) -> None: ...
+
+    async def get(self, key: str, start: int, end: int | None) -> bytes: ...
+
+    async def stat(self, key: str) -> StoredObject: ...
+
+    async def delete(self, key: str) -> None: ...
+
+    def list(self, directory: str) -> AsyncIterator[list[StoredObject]]: ...
+
+    async def probe(self) -> None: ...
+
+    async def tidy(self) -> None: ...
+
+    async def close(self) -> None: ...

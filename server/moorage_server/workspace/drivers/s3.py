@@ -1,0 +1,180 @@
+"""A store in an S3 bucket.
+
+Requests go through s3fs's `call_s3`, which takes the key literally. Its path methods would cut
+`?versionId=` from a key, add a HEAD to reads, and hold a whole listing in memory.
+"""
+
+import asyncio
+import contextlib
+import re
+from collections.abc import AsyncIterable, AsyncIterator, Coroutine
+from typing import Any, TypeVar
+
+from aiohttp import ClientError as HttpError
+from botocore.exceptions import BotoCoreError, ClientError
+from s3fs import S3FileSystem
+
+from moorage_server.workspace.drivers.base import PROBE_KEY, NoSuchObject, StoredObject
+
+T = TypeVar("T")
+_PART_BYTES = 8 * 2**20
+_MAX_PARTS = 10_000
+_MAX_KEY_BYTES = 1024
+_ABORT_SECONDS = 5
+# Listings are XML, which cannot carry control characters, and some servers read a backslash as a slash.
+_UNSAFE = re.compile(r"[\x00-\x1f\x7f\\\ufffe\uffff]")
+
+
+class S3Driver:
+    failures: tuple[type[Exception], ...] = (OSError, BotoCoreError, ClientError, HttpError)
+
+    def __init__(self, place: str) -> None:
+        self._bucket, _, prefix = place.strip("/").partition("/")
+        self._prefix = prefix and prefix + "/"
+        self._fs = S3FileSystem(
+            use_listings_cache=False,
+            skip_instance_cache=True,
+            config_kwargs={"max_pool_connections": 64, "retries": {"mode": "standard", "max_attempts": 1}},
+        )
+        self._fs.retries = 2  # on top of botocore's; an outage should be reported within seconds
+        self._connecting = asyncio.Lock()
+
+    def explain(self, error: Exception) -> str:
+        match _code(error):
+            case "NoSuchBucket":
+                return "its bucket does not exist"
+            case "":
+                return f"{type(error).__name__}; check AWS_ENDPOINT_URL and the AWS credentials"
+            case code:
+                return f"it answered {code}"
+
+    def objection(self, key: str) -> str | None:
+        if len((self._prefix + key).encode()) > _MAX_KEY_BYTES:
+            return f"its key would be longer than {_MAX_KEY_BYTES} bytes"
+        return "it holds a backslash or a control character" if _UNSAFE.search(key) else None
+
+    async def put(self, key: str, data: bytes) -> str:
+        return str((await self._request("put_object", key, Body=data))["ETag"])
+
+    async def create(self, key: str, data: bytes) -> bool:
+        try:
+            await self._request("put_object", key, Body=data, IfNoneMatch="*")
+        except OSError as error:
+            if _code(error) == "PreconditionFailed" or isinstance(error, FileExistsError):
+                return False
+            raise
+        return True
+
+    async def put_stream(self, key: str, chunks: AsyncIterable[bytes], size: int) -> str:
+        part_bytes = max(_PART_BYTES, size // _MAX_PARTS + 1)
+        if size <= part_bytes:
+            return await self.put(key, b"".join([chunk async for chunk in chunks]))
+        try:
+            upload_id = (await self._request("create_multipart_upload", key))["UploadId"]
+            parts: list[dict[str, object]] = []
+            async for body in _parts(chunks, part_bytes):
+                number = len(parts) + 1
+                reply = await self._request(
+                    "upload_part", key, UploadId=upload_id, PartNumber=number, Body=body
+                )
+                parts.append({"PartNumber": number, "ETag": reply["ETag"]})
+            await self._request(
+                "complete_multipart_upload", key, UploadId=upload_id, MultipartUpload={"Parts": parts}
+            )
+        except BaseException:
+            with contextlib.suppress(*self.failures):
+                await asyncio.wait_for(self.abort_streams(key), _ABORT_SECONDS)
+            raise
+        return (await self.stat(key)).stamp
+
+    async def abort_streams(self, key: str) -> None:
+        reply = await self._request("list_multipart_uploads", Prefix=self._prefix + key)
+        for upload in reply.get("Uploads", ()):
+            if upload["Key"] == self._prefix + key:
+                await self._request("abort_multipart_upload", key, UploadId=upload["UploadId"])
+
+    async def get(self, key: str, start: int, end: int | None) -> bytes:
+        span = {"Range": f"bytes={start}-{'' if end is None else end - 1}"} if start or end else {}
+        try:
+            return bytes((await self._request("get_object", key, **span))["Body"])
+        except OSError as error:
+            if _code(error) == "InvalidRange":
+                return b""
+            if _code(error) == "NoSuchKey":
+                raise NoSuchObject from None
+            raise
+
+    async def stat(self, key: str) -> StoredObject:
+        try:
+            reply = await self._request("head_object", key)
+        except FileNotFoundError:
+            raise NoSuchObject from None
+        return StoredObject(
+            key, reply["ContentLength"], reply["LastModified"].timestamp(), reply.get("ETag", "")
+        )
+
+    async def delete(self, key: str) -> None:
+        await self._request("delete_object", key)
+
+    async def list(self, directory: str) -> AsyncIterator[list[StoredObject]]:
+        query = {"Prefix": self._prefix + (directory and directory + "/")}
+        while True:
+            reply = await self._request("list_objects_v2", None, **query)
+            yield [
+                StoredObject(
+                    item["Key"].removeprefix(self._prefix),
+                    item["Size"],
+                    item["LastModified"].timestamp(),
+                    item["ETag"],
+                )
+                for item in reply.get("Contents", ())
+                if not item["Key"].endswith("/")  # a directory's marker
+            ]
+            if not reply.get("IsTruncated"):
+                return
+            query["ContinuationToken"] = reply["NextContinuationToken"]
+
+    async def probe(self) -> None:
+        await self.put(PROBE_KEY, b"")
+
+    async def tidy(self) -> None:
+        """Only `put_stream` leaves scraps, and `abort_streams` removes them."""
+
+    async def close(self) -> None:
+        if self._fs._s3 is not None:
+            await self._on_io_thread(self._fs._s3.close())
+
+    async def _request(self, method: str, key: str | None = None, **arguments: Any) -> dict[str, Any]:
+        if key is not None:
+            arguments["Key"] = self._prefix + key
+
+        async def request() -> dict[str, Any]:
+            async with self._connecting:  # s3fs would open a client for each of the first requests
+                await self._fs.set_session()
+            reply: dict[str, Any] = await self._fs._call_s3(method, Bucket=self._bucket, **arguments)
+            if (body := reply.get("Body")) is not None:
+                with contextlib.closing(body):
+                    reply["Body"] = await body.read()
+            return reply
+
+        return await self._on_io_thread(request())
+
+    async def _on_io_thread(self, work: Coroutine[Any, Any, T]) -> T:
+        """Signing and checksums cost milliseconds, so they run on fsspec's loop and not on the server's."""
+        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, self._fs.loop))
+
+
+def _code(error: BaseException) -> str:
+    cause = error if isinstance(error, ClientError) else error.__cause__
+    return str(cause.response.get("Error", {}).get("Code", "")) if isinstance(cause, ClientError) else ""
+
+
+async def _parts(chunks: AsyncIterable[bytes], part_bytes: int) -> AsyncIterator[bytes]:
+    held = bytearray()
+    async for chunk in chunks:
+        held += chunk
+        if len(held) >= part_bytes:
+            yield bytes(held[:part_bytes])
+            del held[:part_bytes]
+    if held:
+        yield bytes(held)

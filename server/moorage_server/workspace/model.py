@@ -1,0 +1,134 @@
+"""The values that workspaces take and give."""
+
+import enum
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from moorage_server.workspace.entries import Entry
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, slots=True)
+class Author:
+    """Who makes a revision. The field names are stored."""
+
+    principal: str = ""
+    sandbox_id: str = ""
+    """The origin of a delta."""
+    exec_ids: tuple[str, ...] = ()
+    conversation_id: str = ""
+    call_id: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Content:
+    """Bytes that an upload has taken, or that an entry of this workspace has."""
+
+    sha256: bytes
+    size: int
+
+
+@dataclass(frozen=True, slots=True)
+class Committed:
+    revision: int
+    """The new revision or, if nothing changed, the latest one."""
+    entry: Entry | None = None
+    """What the last operation left at its path, with symlinks resolved."""
+
+
+@dataclass(frozen=True, slots=True)
+class Page(Generic[T]):
+    items: list[T]
+    revision: int
+    """The revision that was read. Ask for the next page at the same one."""
+    next_after: bytes | None
+    """The `after` of the next page, or None on the last. A page before the last may be short or empty."""
+
+
+class ChangeKind(enum.Enum):
+    CREATED = "created"
+    CHANGED = "changed"
+    DELETED = "deleted"
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    path: bytes
+    before: Entry | None
+    after: Entry | None
+
+    @property
+    def kind(self) -> ChangeKind:
+        if self.before is None:
+            return ChangeKind.CREATED
+        return ChangeKind.DELETED if self.after is None else ChangeKind.CHANGED
+
+
+@dataclass(frozen=True, slots=True)
+class Revision:
+    number: int
+    created_at: float
+    author: Author
+    operation: str
+    """write, mkdir, move, copy, delete, symlink, chmod, commit, restore, fork, sync or conflict.
+
+    A conflict revision stands beside the line of history: it holds versions that lost, and is never the head.
+    """
+    created: int
+    changed: int
+    deleted: int
+    total_bytes: int
+    total_entries: int
+
+
+@dataclass(frozen=True, slots=True)
+class Snapshot:
+    name: str
+    revision: int
+    created_at: float
+
+
+@dataclass(frozen=True, slots=True)
+class WorkspaceInfo:
+    id: str
+    name: str
+    created_at: float
+    updated_at: float
+    revision: int
+    """0 is the empty workspace. A fork starts at 1."""
+    oldest_revision: int
+    total_bytes: int
+    total_entries: int
+    forked_from_id: str
+    forked_from_revision: int
+
+
+@dataclass(frozen=True, slots=True)
+class MirrorStatus:
+    enabled: bool
+    prefix: str
+    """The key in the store under which the files are."""
+    revision: int
+    lag_revisions: int
+    lag_seconds: float
+    skipped: Page[tuple[bytes, str]]
+    """Paths that the mirror cannot hold, each with the reason."""
+
+
+@dataclass(frozen=True, slots=True)
+class Conflict:
+    path: bytes
+    revision: int
+    """Where the version that lost can be read. If a deletion lost, the path is absent there."""
+
+
+@dataclass(frozen=True, slots=True)
+class DeltaResult:
+    revision: int
+    """The head after the commit."""
+    exact: bool
+    """Whether that revision is just the base plus this batch, so that the guest needs nothing."""
+    conflicts: list[Conflict]
+    refused: list[bytes]
+    """Paths that were left out: against the rules, malformed, or under something that is no directory."""
