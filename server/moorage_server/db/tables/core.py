@@ -14,7 +14,7 @@ class RequestRow(SQLModel, table=True):
     tenant: str = Field(primary_key=True)
     id: str = Field(primary_key=True)
     fingerprint: str
-    result: Any = Field(default=None, sa_type=JSON)
+    result: Any = Field(default=None, sa_type=JSON, nullable=True)
     created_at: float = Field(index=True)
 
 
