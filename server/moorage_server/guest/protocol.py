@@ -1,0 +1,66 @@
+"""The numbers and layouts that the guest and the server's link agree on.
+
+A frame is a length and a MessagePack map. A connection carries one request at a time: a frame with an
+`op`, answered by a frame that has an `error` if the request failed. `collect` and `update` go on with
+frames of `records`, up to one that is `done`. `connect` and `accept` turn the connection into raw bytes.
+"""
+
+import struct
+
+VERSION = 1
+
+FRAME_LENGTH = struct.Struct(">I")
+MAX_FRAME_BYTES = 16 << 20
+CHUNK_BYTES = 1 << 20
+"""The most content in one record, and the most output in one reply."""
+
+WORKSPACE = "/workspace"
+HOME = "/home/sandbox"
+USER = "sandbox"
+USER_ID = 1000
+PROXY_PORT = 3128
+
+STDOUT, STDERR = 1, 2
+MAX_EXECS = 1024
+"""Held at once: running, or ended and not yet forgotten."""
+MAX_READ_PATHS = 10_000
+
+RECORD = struct.Struct(">BBHQqHI")
+"""Kind, flags, mode, size, mtime, path length, data length. The path and the data follow."""
+MAX_RECORDS = 1000
+"""In one frame."""
+MAX_PATH_BYTES = 16384
+GROWTH_ALLOWANCE_BYTES = 64 << 20
+"""How much more content a batch may carry than its header announced, for files that are being written."""
+
+# Kinds of record. A file's data is its content, and a symlink's is its target.
+DELETED, FILE, DIRECTORY, SYMLINK, CONTINUATION = range(5)
+# Flags of a record.
+CONTINUED = 1
+DISPLACED = 2
+
+Record = tuple[int, int, int, int, int, bytes, bytes]
+"""Kind, flags, mode, size, mtime, path, data."""
+
+
+def pack_record(
+    kind: int, flags: int, mode: int, size: int, mtime_ns: int, path: bytes, data: bytes
+) -> bytes:
+    return b"".join((RECORD.pack(kind, flags, mode, size, mtime_ns, len(path), len(data)), path, data))
+
+
+def unpack_records(packed: bytes) -> list[Record]:
+    records = []
+    position = 0
+    while position < len(packed):
+        path_start = position + RECORD.size
+        if path_start > len(packed) or len(records) == MAX_RECORDS:
+            raise ValueError("a record is cut short, or one too many")
+        kind, flags, mode, size, mtime_ns, path_length, data_length = RECORD.unpack_from(packed, position)
+        data_start = path_start + path_length
+        position = data_start + data_length
+        if position > len(packed):
+            raise ValueError("a record is cut short")
+        path, data = packed[path_start:data_start], packed[data_start:position]
+        records.append((kind, flags, mode, size, mtime_ns, path, data))
+    return records

@@ -1,0 +1,77 @@
+"""What every provider offers. It has no file methods: files travel through the guest."""
+
+import asyncio
+import enum
+from dataclasses import dataclass
+from typing import Protocol
+
+Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
+
+
+class Limit(enum.StrEnum):
+    CPU = "cpu"
+    MEMORY = "memory"
+    PROCESSES = "processes"
+    DISK = "disk"
+
+
+class MachineState(enum.StrEnum):
+    RUNNING = "running"
+    DEAD = "dead"
+    """Also of a machine that was stopped or never started."""
+    OUT_OF_MEMORY = "out_of_memory"
+    """Dead, and its memory limit killed it."""
+
+
+@dataclass(frozen=True, slots=True)
+class MachineSpec:
+    """Paths are directories relative to the workspace's root, with no leading or trailing slash."""
+
+    id: str
+    """Up to 64 letters, digits, `-` and `_`. Never used for a second machine."""
+    template: str = "default"
+    cpu: float = 1.0
+    memory_mb: int = 1024
+    disk_mb: int = 10240
+    max_processes: int = 512
+    read_only: tuple[bytes, ...] = ()
+    write_prefix: bytes | None = None
+    wholly_read_only: bool = False
+    proxy: bool = False
+    """Whether the guest listens on its proxy port."""
+
+
+@dataclass(frozen=True, slots=True)
+class Machine:
+    id: str
+    unenforced: tuple[Limit, ...]
+    disk_mb: int
+    """The real size of its volume, which is less than was asked for where memory has to hold it."""
+
+
+class Provider(Protocol):
+    """Machines outlive the provider object and its process. Failures are those of `errors`."""
+
+    @property
+    def location(self) -> str:
+        """Replicas reach the same machines only if this is equal. Known once open."""
+
+    async def open(self) -> None:
+        """Fail, naming the cure, unless machines can be started and isolated."""
+
+    async def close(self) -> None:
+        """Let go. The machines live on."""
+
+    async def start(self, spec: MachineSpec) -> Machine:
+        """Return once the guest answers. A repeat finds the same machine; a failure leaves nothing."""
+
+    async def dial(self, machine_id: str) -> Streams:
+        """Open a new connection to the guest, or raise OSError."""
+
+    async def state(self, machine_id: str) -> MachineState: ...
+
+    async def list(self) -> list[str]:
+        """This installation's machines, dead ones included until they are stopped."""
+
+    async def stop(self, machine_id: str) -> None:
+        """Leave no process, cgroup or file of the machine. Harmless to repeat."""

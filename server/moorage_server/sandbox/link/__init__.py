@@ -1,0 +1,65 @@
+"""The server's end of the connection to a guest. It trusts nothing that the guest sends."""
+
+from moorage_server.guest.protocol import HOME, PROXY_PORT, WORKSPACE
+from moorage_server.sandbox.link.changes import Batch, Change, Incoming, LargeFile
+from moorage_server.sandbox.link.errors import (
+    DriverDisplaced,
+    GuestFailed,
+    GuestUnreachable,
+    NoSuchExec,
+    PortClosed,
+    ProtocolViolation,
+    StaleFence,
+    StdinGap,
+    TooManyExecs,
+    VolumeFull,
+)
+from moorage_server.sandbox.link.guest import MAX_STDIN_BYTES, Guest
+from moorage_server.sandbox.link.messages import (
+    Attached,
+    Cause,
+    Chunk,
+    Command,
+    ExecReport,
+    Output,
+    Result,
+    Status,
+    Stream,
+    TerminalSize,
+    Tree,
+    TreeStatus,
+)
+
+__all__ = [
+    "HOME",
+    "MAX_STDIN_BYTES",
+    "PROXY_PORT",
+    "WORKSPACE",
+    "Attached",
+    "Batch",
+    "Cause",
+    "Change",
+    "Chunk",
+    "Command",
+    "DriverDisplaced",
+    "ExecReport",
+    "Guest",
+    "GuestFailed",
+    "GuestUnreachable",
+    "Incoming",
+    "LargeFile",
+    "NoSuchExec",
+    "Output",
+    "PortClosed",
+    "ProtocolViolation",
+    "Result",
+    "StaleFence",
+    "Status",
+    "StdinGap",
+    "Stream",
+    "TerminalSize",
+    "TooManyExecs",
+    "Tree",
+    "TreeStatus",
+    "VolumeFull",
+]
