@@ -1,0 +1,64 @@
+"""Conversions between Python's values and the wire's, shared by both flavours of the client."""
+
+import os
+from datetime import UTC, datetime
+from typing import Any
+
+from google.protobuf.duration_pb2 import Duration
+
+from moorage.errors import InvalidArgumentError, MoorageError, error_for
+
+CHUNK_BYTES = 1 << 20
+SERVER_UNREACHABLE = "SERVER_UNREACHABLE"
+_LONGEST_SECONDS = 100 * 365 * 86400
+
+
+def new_id() -> str:
+    return os.urandom(12).hex()
+
+
+def duration(seconds: float | None) -> Duration | None:
+    if seconds is None:
+        return None
+    if not seconds >= 0:
+        raise InvalidArgumentError("INVALID_DURATION", f"{seconds} is not a number of seconds from zero up")
+    seconds = min(seconds, _LONGEST_SECONDS)
+    return Duration(seconds=int(seconds), nanos=int(seconds % 1 * 1e9))
+
+
+def seconds_of(message: Any, field: str) -> float | None:
+    return getattr(message, field).ToNanoseconds() / 1e9 if message.HasField(field) else None
+
+
+def time_of(message: Any, field: str) -> datetime | None:
+    return getattr(message, field).ToDatetime(UTC) if message.HasField(field) else None
+
+
+def path_of(message: Any) -> str:
+    """A message's path. Bytes that are not UTF-8 become lone surrogates, as in `os.listdir`."""
+    path: str = message.raw_path.decode(errors="surrogateescape") or message.path
+    return path
+
+
+def error_of(failure: Any, address: str) -> MoorageError:
+    """The error for a `grpc.RpcError` of either flavour."""
+    status, message = failure.code().name, failure.details() or ""
+    for key, value in failure.trailing_metadata() or ():
+        if key == "grpc-status-details-bin":
+            from google.rpc import error_details_pb2, status_pb2
+
+            info = error_details_pb2.ErrorInfo()
+            if any(detail.Unpack(info) for detail in status_pb2.Status.FromString(value).details):
+                return error_for(status, info.reason, message, dict(info.metadata))
+    # A server that stops cancels its calls, and one that dies can break a stream in the middle of a frame.
+    if status in ("UNAVAILABLE", "CANCELLED") or (status in ("UNKNOWN", "INTERNAL") and _is_cut(message)):
+        cause = message.rpartition("last error: ")[2]
+        message = f"no Moorage server answers at {address} ({cause})"
+        return error_for("UNAVAILABLE", SERVER_UNREACHABLE, message)
+    if status == "DEADLINE_EXCEEDED":
+        message = f"the server at {address} did not answer in time"
+    return error_for(status, status, message)
+
+
+def _is_cut(message: str) -> bool:
+    return message.startswith("Stream removed") or "RST_STREAM" in message

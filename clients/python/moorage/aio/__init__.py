@@ -1,0 +1,1 @@
+"""The asynchronous client. `moorage.sync` is generated from it, all but `runtime`."""

@@ -1,0 +1,202 @@
+"""Calls to the server: the token, deadlines, retries and paging."""
+
+import contextlib
+import random
+import re
+import time
+from collections.abc import AsyncGenerator, AsyncIterable, Callable
+from typing import Any, TypeVar
+
+import grpc
+from google.protobuf.message import Message
+
+from moorage import _wire
+from moorage._embedded import EmbeddedServer
+from moorage.aio import runtime
+from moorage.errors import FailedPreconditionError, InvalidArgumentError, MoorageError, UnavailableError
+
+Request = TypeVar("Request", bound=Message)
+Response = TypeVar("Response")
+
+# A server that was never reached, or one that names what it lacks, is not just restarting.
+_BRIEF_RETRY_SECONDS = 3.0
+_LOCAL_ADDRESS = re.compile(r"unix:|localhost:|127\.|\[::1\]:")
+_CHANNEL_OPTIONS: list[tuple[str, Any]] = [
+    # The server drops a client that pings more often than every 10 s.
+    ("grpc.keepalive_time_ms", 20_000),
+    ("grpc.keepalive_timeout_ms", 20_000),
+    ("grpc.http2.ping_timeout_ms", 20_000),
+    ("grpc.http2.max_pings_without_data", 0),
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 1000),
+    # Otherwise a new client inherits the back-off of an older one.
+    ("grpc.use_local_subchannel_pool", 1),
+]
+
+
+class AsyncTransport:
+    """Every call may be sent twice: it reads, or it carries a request id, an exec id or an offset."""
+
+    def __init__(
+        self, server: str | EmbeddedServer, token: str | None, timeout: float, retry_seconds: float
+    ) -> None:
+        if token and not (token.isascii() and token.isprintable()):
+            raise InvalidArgumentError("TOKEN_INVALID", "a token holds only printable ASCII characters")
+        self.address = server if isinstance(server, str) else server.address
+        self.timeout = timeout
+        self.retry_seconds = retry_seconds
+        self.metadata = (("authorization", f"Bearer {token}"),) if token else ()
+        self.reached = False
+        self._embedded = None if isinstance(server, str) else server
+        self._check_embedded = True
+        self._channel: runtime.Channel | None = None
+        self._closed = False
+        self._closers: list[Callable[[], runtime.Eventually[None]]] = []
+
+    @property
+    def channel(self) -> runtime.Channel:
+        """What to make a stub from."""
+        if self._channel is None:
+            use_proxy = not _LOCAL_ADDRESS.match(self.address)
+            options = [*_CHANNEL_OPTIONS, ("grpc.enable_http_proxy", int(use_proxy))]
+            self._channel = runtime.open_channel(self.address, options)
+        return self._channel
+
+    def adopt(self, closer: Callable[[], runtime.Eventually[None]]) -> None:
+        """Have `close` call this first, so that no background work outlives the client."""
+        self._closers.append(closer)
+
+    def disown(self, closer: Callable[[], runtime.Eventually[None]]) -> None:
+        with contextlib.suppress(ValueError):
+            self._closers.remove(closer)
+
+    async def close(self) -> None:
+        try:
+            while self._closers:
+                await self._closers.pop()()
+        finally:
+            self._closed = True
+            if self._channel is not None:
+                await runtime.close_channel(self._channel)
+
+    async def prepare(self) -> None:
+        """Comes before every attempt at a call."""
+        if self._closed:
+            raise FailedPreconditionError("CLIENT_CLOSED", "the client is closed")
+        if self._embedded and self._check_embedded:
+            await runtime.blocking(self._embedded.ensure_running)
+            self._check_embedded = False
+            self.reached = True
+
+    def error(self, failure: grpc.RpcError) -> MoorageError:
+        error = _wire.error_of(failure, self.address)
+        if error.reason == _wire.SERVER_UNREACHABLE:
+            self._check_embedded = True
+        else:
+            self.reached = True
+        return error
+
+    async def call(
+        self, method: "runtime.UnaryMethod[Request, Response]", request: Request, *, wait: float | None = 0
+    ) -> Response:
+        """Fills an empty `request_id`. `wait` is how long the server may hold the call: None for no limit."""
+        if getattr(request, "request_id", None) == "":
+            request.request_id = _wire.new_id()  # type: ignore[attr-defined]
+        timeout = None if wait is None else wait + self.timeout
+        retries = AsyncRetries(self)
+        while True:
+            await self.prepare()
+            try:
+                response = await method(request, timeout=timeout, metadata=self.metadata)
+            except grpc.RpcError as failure:
+                await retries.pause_or_raise(failure)
+            else:
+                self.reached = True
+                return response
+
+    async def pages(
+        self, method: "runtime.UnaryMethod[Request, Response]", request: Request
+    ) -> AsyncGenerator[Response, None]:
+        """Each page in turn, of a call that has `page_token` and `next_page_token`."""
+        while True:
+            page = await self.call(method, request)
+            yield page
+            if not (token := page.next_page_token):  # type: ignore[attr-defined]
+                return
+            request.page_token = token  # type: ignore[attr-defined]
+
+    async def stream(
+        self, method: "runtime.StreamMethod[Request, Response]", resume: Callable[[], Request]
+    ) -> AsyncGenerator[Response, None]:
+        """The responses, across lost connections. Each time, `resume` asks for what has not come yet."""
+        retries = AsyncRetries(self)
+        while True:
+            await self.prepare()
+            call = method(resume(), metadata=self.metadata)
+            try:
+                async for response in call:
+                    retries.note_progress()
+                    yield response
+                return
+            except grpc.RpcError as failure:
+                await retries.pause_or_raise(failure)
+            finally:
+                call.cancel()
+
+    async def upload(
+        self,
+        method: "runtime.UploadMethod[Request, Response]",
+        requests: Callable[[], AsyncIterable[Request]],
+        *,
+        repeatable: bool = True,
+    ) -> Response:
+        """Each attempt sends `requests()`, with one request id. If they raise, the call is cancelled."""
+        retries = AsyncRetries(self)
+        while True:
+            await self.prepare()
+            call = runtime.Call(method, metadata=self.metadata)
+            try:
+                async for request in requests():
+                    if not await call.send(request):
+                        break
+                await call.finish_sending()
+                response = await call.response()
+            except grpc.RpcError as failure:
+                if not repeatable:
+                    raise self.error(failure) from None
+                await retries.pause_or_raise(failure)
+            else:
+                self.reached = True
+                return response
+            finally:
+                call.cancel()
+
+
+class AsyncRetries:
+    """The back-off of one operation. Its time limit counts from the start of the present outage."""
+
+    def __init__(self, transport: AsyncTransport) -> None:
+        self._transport = transport
+        self._under_way = False
+        self._outage_start: float | None = None
+        self._failures = 0
+
+    def note_progress(self) -> None:
+        self._transport.reached = self._under_way = True
+        self._outage_start = None
+        self._failures = 0
+
+    async def pause_or_raise(self, failure: grpc.RpcError) -> None:
+        error = self._transport.error(failure)
+        if not isinstance(error, UnavailableError):
+            raise error from None
+        limit = self._transport.retry_seconds
+        restarting = self._transport.reached and error.reason == _wire.SERVER_UNREACHABLE
+        if not (restarting or self._under_way):
+            limit = min(limit, _BRIEF_RETRY_SECONDS)
+        if self._outage_start is None:
+            self._outage_start = time.monotonic()
+        if time.monotonic() - self._outage_start >= limit:
+            raise error from None
+        await runtime.sleep(0.05 * 2 ** min(self._failures, 4) * random.uniform(0.7, 1.3))
+        self._failures += 1

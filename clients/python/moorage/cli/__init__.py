@@ -1,0 +1,86 @@
+"""The `moorage` command. A subcommand's module, and with it gRPC, loads only when it is invoked."""
+
+import importlib
+import os
+import signal
+import sys
+from typing import Any
+
+import click
+
+from moorage.cli.common import explain, warn
+from moorage.errors import MoorageError
+
+# name: (where it is defined, its line in the help)
+COMMANDS = {
+    "run": ("moorage.cli.run:run", "Run a command in a new sandbox."),
+    "fs": ("moorage.cli.fs:fs", "Read and change a workspace's files and history."),
+    "sandbox": ("moorage.cli.sandbox:sandbox", "Keep sandboxes, and run commands in them."),
+    "attach": ("moorage.cli.attach:attach", "Open a terminal in a sandbox, or join a command."),
+    "lease": ("moorage.cli.lease:lease", "Show the budget, and manage claims on it."),
+    "serve": ("moorage_server.cli.serve:serve", "Run a server."),
+    "doctor": ("moorage_server.cli.doctor:doctor", "Check that this machine can run sandboxes."),
+    "admin": ("moorage_server.cli.admin:admin", "Check and recover the store."),
+}
+
+
+class Root(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        module, _, attribute = COMMANDS[cmd_name][0].partition(":")
+        command: click.Command = getattr(importlib.import_module(module), attribute)
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list[Any]:
+        from click.shell_completion import CompletionItem
+
+        names = [name for name in COMMANDS if name.startswith(incomplete)]
+        options = click.Command.shell_complete(self, ctx, incomplete)
+        return [CompletionItem(name, help=COMMANDS[name][1]) for name in names] + options
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            result = super().invoke(ctx)
+            sys.stdout.flush()
+            return result
+        except BrokenPipeError:
+            # Python would complain as it flushes stdout on the way out.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            ctx.exit(128 + signal.SIGPIPE)
+        except KeyboardInterrupt:
+            ctx.exit(128 + signal.SIGINT)
+        except (MoorageError, OSError) as error:
+            warn(*explain(error), label="Error")
+            ctx.exit(ctx.meta.get("failure_status", 1))
+
+
+@click.group(cls=Root, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.option("--address", metavar="HOST:PORT", help="The server. [default: MOORAGE_ADDRESS]")
+@click.option("--token", metavar="TOKEN", help="Its token. [default: MOORAGE_TOKEN]")
+@click.version_option(package_name="moorage", prog_name="moorage")
+def root(address: str | None, token: str | None) -> None:
+    """Sandboxes for AI agents, whose files live in an object store.
+
+    Without an address, a background server under MOORAGE_HOME starts on first use.
+
+    \b
+    Examples:
+      moorage run -- python3 -c 'print(6 * 7)'
+      moorage run --attachment chart.png -- sh -c 'wc -c "$MOORAGE_ATTACHMENTS" > size.txt'
+      moorage fs cat default:size.txt
+    """
+
+
+def main() -> None:
+    # Both are read when gRPC loads. Its fork handlers crash children, and its log is noise in a terminal.
+    os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    root(prog_name="moorage")

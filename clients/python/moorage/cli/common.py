@@ -1,0 +1,95 @@
+"""What the subcommands share: the client, and output for people and for programs."""
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from moorage.errors import MoorageError
+
+if TYPE_CHECKING:
+    from moorage.sync.client import Client
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+_NEXT_STEPS = {
+    "SERVER_UNREACHABLE": "Check MOORAGE_ADDRESS, or unset it to use a background server on this machine.",
+    "TOKEN_MISSING": "Set MOORAGE_TOKEN to the server's token.",
+    "TOKEN_INVALID": "Set MOORAGE_TOKEN to the server's token.",
+    "SANDBOX_NOT_FOUND": "`moorage sandbox list --all` shows the sandboxes.",
+    "EXEC_NOT_FOUND": "`moorage sandbox execs SANDBOX` shows a sandbox's commands.",
+    "LEASE_NOT_FOUND": "`moorage lease list --all` shows the leases.",
+    "NO_CAPACITY": "`moorage lease list` shows what holds the budget.",
+}
+
+
+def connect() -> "Client":
+    """The client that the global options name. It closes when the command ends."""
+    from moorage.sync.client import Client
+
+    context = click.get_current_context()
+    options = context.find_root().params
+    return context.with_resource(Client(options.get("address"), token=options.get("token")))
+
+
+def explain(error: MoorageError | OSError) -> list[str]:
+    """What went wrong and, where it is known, what to do next."""
+    if isinstance(error, MoorageError):
+        return [error.message, *filter(None, [_NEXT_STEPS.get(error.reason)])]
+    return [f"{error.filename}: {error.strerror}" if error.filename else error.strerror or str(error)]
+
+
+def escape(text: str) -> str:
+    """Text that is safe on a terminal, and on one line, whoever chose it."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def warn(*lines: str, label: str = "moorage") -> None:
+    click.echo(f"{label}: " + "\n".join(map(escape, lines)), err=True)
+
+
+def print_json(value: object) -> None:
+    """One line of JSON. Dataclasses become objects, times ISO 8601 and bytes base64."""
+    import base64
+    import dataclasses
+    import json
+
+    def plain(item: Any) -> Any:
+        if isinstance(item, datetime):
+            return item.isoformat()
+        if isinstance(item, bytes):
+            return base64.b64encode(item).decode()
+        return {field.name: getattr(item, field.name) for field in dataclasses.fields(item)}
+
+    click.echo(json.dumps(value, default=plain))
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, datetime):
+        return value.astimezone().strftime("%Y-%m-%d %H:%M:%S")
+    return "-" if value is None or value == "" else escape(str(value))
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Aligned columns. With no headings there is no heading line."""
+    lines = [list(headings)] * bool(headings) + [[_cell(value) for value in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        click.echo("  ".join([*map(str.ljust, line[:-1], widths), line[-1]]))
+
+
+@contextlib.contextmanager
+def progress(label: str, total_bytes: int | None = None) -> Iterator[Callable[[int], object]]:
+    """Gives a function to call with each further count of bytes. A slow job on a terminal shows a bar."""
+    if not sys.stderr.isatty():
+        yield lambda count: None
+        return
+    from tqdm import tqdm
+
+    with tqdm(
+        desc=escape(label), total=total_bytes, unit="B", unit_scale=True, delay=0.5, leave=False
+    ) as bar:
+        yield bar.update
