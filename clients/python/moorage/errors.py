@@ -19,7 +19,7 @@ class MoorageError(Exception):
         return self.message
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.reason, self.message, self.metadata)
+        return type(self), (self.reason, self.message, self.metadata), vars(self)
 
 
 class InvalidArgumentError(MoorageError, ValueError):

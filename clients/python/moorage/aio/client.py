@@ -2,11 +2,20 @@
 
 import os
 import re
-from typing import Self
+from collections.abc import Mapping
+from typing import Self, Unpack
 
 from moorage._embedded import EmbeddedServer, default_home
+from moorage.aio import runtime
+from moorage.aio.lease import AsyncLease, acquire
+from moorage.aio.sandbox import AsyncSandbox
 from moorage.aio.transport import AsyncTransport
 from moorage.errors import InvalidArgumentError
+from moorage.leases import Budget, LeaseInfo, SandboxInfo, Size
+from moorage.options import SandboxOptions
+from moorage.v1 import lease_pb2, sandbox_pb2
+from moorage.v1.lease_pb2_grpc import LeaseServiceStub
+from moorage.v1.sandbox_pb2_grpc import SandboxServiceStub
 
 _ADDRESS = re.compile(r"unix:.+|dns:.+|[^/\s]+:\d{1,5}")
 
@@ -46,3 +55,44 @@ class AsyncClient:
     async def close(self) -> None:
         """End the background work and the connection. Sandboxes live on until their leases expire."""
         await self.transport.close()
+
+    @runtime.opens
+    async def sandbox(self, id_or_name: str) -> AsyncSandbox:
+        """A sandbox that exists. `box.lease.keep_alive()` has this client renew it too."""
+        request = sandbox_pb2.GetSandboxRequest(sandbox_id=id_or_name)
+        response = await self.transport.call(SandboxServiceStub(self.transport.channel).GetSandbox, request)
+        return AsyncSandbox(self.transport, response.sandbox)
+
+    async def sandboxes(
+        self, *, workspace: str = "", labels: Mapping[str, str] | None = None, include_released: bool = False
+    ) -> list[SandboxInfo]:
+        """The sandboxes that have all these labels, oldest first."""
+        request = sandbox_pb2.ListSandboxesRequest(
+            workspace=workspace, labels=labels, include_released=include_released
+        )
+        pages = self.transport.pages(SandboxServiceStub(self.transport.channel).ListSandboxes, request)
+        return [SandboxInfo.of(sandbox) async for page in pages for sandbox in page.sandboxes]
+
+    @runtime.opens
+    async def acquire(
+        self, key: str = "", *, workspace: str = "default", **options: Unpack[SandboxOptions]
+    ) -> AsyncLease:
+        """The active lease under `key`, or else a new one, once it is out of the queue."""
+        return await acquire(self.transport, key, workspace, options)
+
+    @runtime.opens
+    async def lease(self, lease_id: str) -> AsyncLease:
+        request = lease_pb2.GetLeaseRequest(lease_id=lease_id)
+        response = await self.transport.call(LeaseServiceStub(self.transport.channel).GetLease, request)
+        return AsyncLease(self.transport, response.lease)
+
+    async def leases(self, *, include_released: bool = False) -> list[LeaseInfo]:
+        """The leases by request time, which is the order of the queue."""
+        request = lease_pb2.ListLeasesRequest(include_released=include_released)
+        pages = self.transport.pages(LeaseServiceStub(self.transport.channel).ListLeases, request)
+        return [LeaseInfo.of(lease) async for page in pages for lease in page.leases]
+
+    async def budget(self) -> Budget:
+        request = lease_pb2.ListLeasesRequest(page_size=1)
+        page = await self.transport.call(LeaseServiceStub(self.transport.channel).ListLeases, request)
+        return Budget(Size.of(page.budget), Size.of(page.held))

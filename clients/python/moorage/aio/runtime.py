@@ -23,6 +23,8 @@ UploadMethod: TypeAlias = "grpc.aio.StreamUnaryMultiCallable[Request, Response]"
 StreamMethod: TypeAlias = "grpc.aio.UnaryStreamMultiCallable[Request, Response]"
 DuplexMethod: TypeAlias = "grpc.aio.StreamStreamMultiCallable[Request, Response]"
 
+Future: TypeAlias = asyncio.Future[T]
+new_future = asyncio.Future
 Lock = asyncio.Lock
 sleep = asyncio.sleep
 blocking = asyncio.to_thread
@@ -34,6 +36,16 @@ def open_channel(address: str, options: list[tuple[str, Any]]) -> Channel:
 
 async def close_channel(channel: Channel) -> None:
     await channel.close(None)
+
+
+def settle(future: "Future[T]", outcome: T | Exception) -> None:
+    """Only the first outcome counts."""
+    if future.done():
+        return
+    if isinstance(outcome, Exception):
+        future.set_exception(outcome)
+    else:
+        future.set_result(outcome)
 
 
 class Opening(Coroutine[Any, Any, Handle]):
@@ -109,6 +121,7 @@ class Call(Generic[Request, Response]):
         self, method: "UploadMethod[Request, Response] | DuplexMethod[Request, Response]", **options: Any
     ) -> None:
         self._call: Any = method(**options)
+        self.cancelled = False
 
     async def send(self, request: Request) -> bool:
         """Whether the call was still open to take it."""
@@ -134,12 +147,14 @@ class Call(Generic[Request, Response]):
     async def responses(self) -> AsyncGenerator[Response, None]:
         """They simply end after `cancel`."""
         try:
-            while (response := await self._call.read()) is not grpc.aio.EOF:
+            # Not read(), which drops the messages that are waiting once the status has come.
+            async for response in self._call:
                 yield response
         except asyncio.CancelledError:
             _raise_if_task_cancelled()
 
     def cancel(self) -> None:
+        self.cancelled = True
         self._call.cancel()
 
 

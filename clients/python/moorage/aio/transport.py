@@ -197,6 +197,8 @@ class AsyncRetries:
         if self._outage_start is None:
             self._outage_start = time.monotonic()
         if time.monotonic() - self._outage_start >= limit:
+            if error.reason == _wire.SERVER_UNREACHABLE:
+                self._transport.reached = False  # so that the clean-up does not wait as long again
             raise error from None
         await runtime.sleep(0.05 * 2 ** min(self._failures, 4) * random.uniform(0.7, 1.3))
         self._failures += 1

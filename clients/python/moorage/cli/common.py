@@ -13,6 +13,9 @@ from moorage.errors import MoorageError
 if TYPE_CHECKING:
     from moorage.sync.client import Client
 
+# For subcommands whose exit status is otherwise a sandboxed command's, as in `docker run`.
+OWN_FAILURE_STATUS = 125
+
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 _NEXT_STEPS = {
@@ -79,6 +82,19 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
         click.echo("  ".join([*map(str.ljust, line[:-1], widths), line[-1]]))
+
+
+def print_fields(record: object) -> None:
+    """A dataclass, with a line for each field that is set."""
+
+    def rows(prefix: str, fields: dict[str, Any]) -> Iterator[list[object]]:
+        for name, value in fields.items():
+            if hasattr(value, "__dataclass_fields__") or isinstance(value, dict):
+                yield from rows(f"{prefix}{name}.", value if isinstance(value, dict) else vars(value))
+            elif value not in (None, "", []):
+                yield [prefix + name, " ".join(value) if isinstance(value, list) else value]
+
+    print_table([], rows("", vars(record)))
 
 
 @contextlib.contextmanager

@@ -6,7 +6,7 @@ import socket
 import threading
 import time
 from collections.abc import Callable, Generator, Iterator
-from concurrent.futures import Future
+from concurrent import futures
 from typing import Annotated, Any, Generic, ParamSpec, TypeAlias, TypeVar
 
 import grpc
@@ -23,6 +23,8 @@ UploadMethod: TypeAlias = "grpc.StreamUnaryMultiCallable[Request, Response]"
 StreamMethod: TypeAlias = "grpc.UnaryStreamMultiCallable[Request, Response]"
 DuplexMethod: TypeAlias = "grpc.StreamStreamMultiCallable[Request, Response]"
 
+Future: TypeAlias = futures.Future[T]
+new_future = futures.Future
 Lock = threading.Lock
 Event = threading.Event
 sleep = time.sleep
@@ -40,6 +42,15 @@ def close_channel(channel: Channel) -> None:
     channel.close()
 
 
+def settle(future: "Future[T]", outcome: T | Exception) -> None:
+    """Only the first outcome counts."""
+    with contextlib.suppress(futures.InvalidStateError):
+        if isinstance(outcome, Exception):
+            future.set_exception(outcome)
+        else:
+            future.set_result(outcome)
+
+
 def opens(method: Callable[P, T]) -> Callable[P, T]:
     return method
 
@@ -48,7 +59,7 @@ class Task(Generic[T]):
     """Work in the background. It must end by itself once its owner closes what it waits on."""
 
     def __init__(self, work: Callable[[], T]) -> None:
-        self._outcome: Future[T] = Future()
+        self._outcome: Future[T] = futures.Future()
         # A daemon: work that is blocked reading the user's input must not hold up the exit.
         threading.Thread(target=self._run, args=(work,), name="moorage", daemon=True).start()
 
@@ -80,7 +91,7 @@ class Call(Generic[Request, Response]):
         self._outbox: collections.deque[Request] = collections.deque()
         self._changed = threading.Condition()
         self._sending = True
-        self._cancelled = False
+        self.cancelled = False
         start: Any = getattr(method, "future", method)
         self._call = start(self._requests(), **options)
         self._call.add_done_callback(lambda _: self.finish_sending())
@@ -118,11 +129,11 @@ class Call(Generic[Request, Response]):
         try:
             yield from self._call
         except grpc.RpcError:
-            if not self._cancelled:
+            if not self.cancelled:
                 raise
 
     def cancel(self) -> None:
-        self._cancelled = True
+        self.cancelled = True
         self._call.cancel()
         self.finish_sending()
 

@@ -1,0 +1,57 @@
+"""Time limits on waits that take several calls."""
+
+import math
+import time
+
+from moorage.errors import DeadlineExceededError, FailedPreconditionError
+from moorage.leases import LeaseInfo, LeaseState
+from moorage.options import WAIT_SECONDS, SandboxOptions
+
+
+class Deadline:
+    def __init__(self, seconds: float | None) -> None:
+        self._end = math.inf if seconds is None else time.monotonic() + seconds
+
+    def remaining(self, at_most: float) -> float:
+        return max(0, min(at_most, self._end - time.monotonic()))
+
+    def passed(self) -> bool:
+        return time.monotonic() >= self._end
+
+
+class Admission:
+    """Follows a lease through the queue to its machine. Only the time in the queue counts as `wait`."""
+
+    def __init__(self, options: SandboxOptions, start_seconds: float) -> None:
+        self._wait = options.get("wait", WAIT_SECONDS)
+        self._on_queued = options.get("on_queued")
+        self._start_seconds = start_seconds
+        self._queue = Deadline(self._wait)
+        self._start: Deadline | None = None
+        self._position: int | None = None
+
+    def next_wait(self) -> float:
+        """Short, so that a new place in the queue is soon reported."""
+        return 1 if self._start or self._wait == 0 else self._queue.remaining(1)
+
+    def check(self, lease: LeaseInfo) -> None:
+        """Raise unless it is worth waiting on."""
+        metadata = {"lease_id": lease.id, "sandbox_id": lease.sandbox_id}
+        if lease.state == LeaseState.REQUESTED:
+            self._start = None
+            if self._queue.passed():
+                message = (
+                    f"no capacity came free in {self._wait:g} s (place {lease.queue_position} in the queue)"
+                )
+                raise DeadlineExceededError("NO_CAPACITY", message, metadata)
+            if self._on_queued and lease.queue_position != self._position:
+                self._on_queued(lease)
+            self._position = lease.queue_position
+        elif lease.state == LeaseState.GRANTED:
+            self._start = self._start or Deadline(self._start_seconds)
+            if self._start.passed():
+                message = f"the sandbox did not start in {self._start_seconds:g} s. {lease.detail}".strip()
+                raise DeadlineExceededError("START_TIMED_OUT", message, metadata)
+        else:
+            message = f"the sandbox did not start: {lease.detail or lease.reason.lower()}"
+            raise FailedPreconditionError(lease.reason or "START_FAILED", message, metadata)

@@ -1,0 +1,241 @@
+"""One command in a sandbox."""
+
+import contextlib
+from collections.abc import AsyncGenerator
+from dataclasses import dataclass
+from typing import BinaryIO, ClassVar
+
+from moorage import _wire
+from moorage._waiting import Deadline
+from moorage.aio import runtime
+from moorage.aio.attach import AsyncAttach
+from moorage.aio.attach_socket import AsyncAttachSocket
+from moorage.aio.transport import AsyncTransport
+from moorage.changes import ExecChange
+from moorage.errors import DeadlineExceededError, FailedPreconditionError, MoorageError
+from moorage.execs import (
+    ExecInfo,
+    ExecResult,
+    ExecState,
+    OutputChunk,
+    OutputStream,
+    Poll,
+    Reads,
+    check_clean,
+)
+from moorage.v1 import sandbox_pb2 as pb
+from moorage.v1.sandbox_pb2_grpc import SandboxServiceStub
+
+_LONG_POLL_SECONDS = 30
+
+
+@dataclass(frozen=True)
+class AsyncResult(ExecResult):
+    """An ended command. `changes` and `reads` ask the server when they are first used."""
+
+    _exec: ClassVar["AsyncExec"]  # set on each instance, and no field, so that a result converts to JSON
+
+    @property
+    async def changes(self) -> list[ExecChange]:
+        return await self._exec.changes()
+
+    @property
+    async def reads(self) -> Reads:
+        return await self._exec.reads()
+
+
+class AsyncExec:
+    """`latest` is the record as it was last seen. Reading survives lost connections and server restarts."""
+
+    def __init__(self, transport: AsyncTransport, first: pb.ExecOutput, commit_wait: float) -> None:
+        self.latest = ExecInfo.of(first.exec)
+        self.id = self.latest.id
+        self.sandbox_id = self.latest.sandbox_id
+        self._transport = transport
+        self._rpc = SandboxServiceStub(transport.channel)
+        self._first = first
+        self._commit_wait = commit_wait
+        self._stdin_offset: int | None = None
+        self._feeder: runtime.Task[None] | None = None
+        self._feed_error: Exception | None = None
+        self._changes: list[ExecChange] | None = None
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.id} in {self.sandbox_id}>"
+
+    async def info(self, *, wait: float = 0) -> ExecInfo:
+        """The record as it is now, after waiting up to `wait` seconds for it to finish."""
+        request = pb.GetExecRequest(sandbox_id=self.sandbox_id, exec_id=self.id, wait=_wire.duration(wait))
+        self.latest = ExecInfo.of((await self._transport.call(self._rpc.GetExec, request, wait=wait)).exec)
+        return self.latest
+
+    async def poll(self, offset: int = 0, *, wait: float = 0) -> Poll:
+        """The output that there is from `offset`, after waiting up to `wait` seconds for some."""
+        request = pb.PollExecRequest(
+            sandbox_id=self.sandbox_id, exec_id=self.id, offset=offset, wait=_wire.duration(wait)
+        )
+        output = (await self._transport.call(self._rpc.PollExec, request, wait=wait)).output
+        self.latest = ExecInfo.of(output.exec)
+        return Poll([*map(OutputChunk.of, output.chunks)], output.next_offset, self.latest, output.done)
+
+    async def stream(self, offset: int = 0) -> AsyncGenerator[OutputChunk, None]:
+        """The output as it comes. Afterwards `latest` is final: it is clean, or this raises `ExecError`."""
+        async with contextlib.aclosing(self._follow(offset, None)) as chunks:
+            async for chunk in chunks:
+                yield chunk
+        await self._result(b"", b"")
+
+    async def wait(self, timeout: float | None = None) -> AsyncResult:
+        """The result, with all output. If `timeout` passes first this raises, and the command goes on."""
+        output: dict[OutputStream, list[bytes]] = {stream: [] for stream in OutputStream}
+        async for chunk in self._follow(0, timeout):
+            output[chunk.stream].append(chunk.data)
+        return await self._result(*map(b"".join, output.values()))
+
+    async def _result(self, stdout: bytes, stderr: bytes) -> AsyncResult:
+        await self._stop_feeding()
+        if self._feed_error:
+            raise self._feed_error
+        result = AsyncResult(**vars(self.latest), stdout=stdout, stderr=stderr)
+        object.__setattr__(result, "_exec", self)
+        check_clean(result)
+        return result
+
+    async def _follow(self, offset: int, timeout: float | None) -> AsyncGenerator[OutputChunk, None]:
+        """Ends when the exec is finished, or its commit has been pending for too long."""
+        if offset == 0:
+            for chunk in self._first.chunks:
+                yield OutputChunk.of(chunk)
+            if self._first.done:
+                return
+            offset = self._first.next_offset
+
+        def resume() -> pb.StreamExecRequest:
+            return pb.StreamExecRequest(sandbox_id=self.sandbox_id, exec_id=self.id, offset=offset)
+
+        if timeout is None:
+            async with contextlib.aclosing(self._transport.stream(self._rpc.StreamExec, resume)) as messages:
+                async for message in messages:
+                    self.latest = ExecInfo.of(message.output.exec)
+                    for chunk in message.output.chunks:
+                        yield OutputChunk.of(chunk)
+                    offset = message.output.next_offset
+                    if message.output.done:
+                        return
+                    if self.latest.state == ExecState.COMMITTING:
+                        break
+        async for polled in self._poll_to_end(offset, timeout):
+            yield polled
+
+    async def _poll_to_end(self, offset: int, timeout: float | None) -> AsyncGenerator[OutputChunk, None]:
+        """A stream cannot be waited on for a limited time, and a poll can."""
+        deadline, commit_deadline = Deadline(timeout), None
+        while True:
+            wait = deadline.remaining(_LONG_POLL_SECONDS)
+            if self.latest.state == ExecState.COMMITTING:
+                commit_deadline = commit_deadline or Deadline(self._commit_wait)
+                wait = commit_deadline.remaining(wait)
+            poll = await self.poll(offset, wait=wait)
+            for chunk in poll.chunks:
+                yield chunk
+            offset = poll.next_offset
+            if poll.done or (not poll.chunks and commit_deadline and commit_deadline.passed()):
+                return
+            if deadline.passed() and poll.info.state != ExecState.FINISHED:
+                message = f"the command is still {poll.info.state} after {timeout:g} s"
+                raise DeadlineExceededError("WAIT_TIMED_OUT", message)
+
+    async def write(self, data: bytes | str, *, eof: bool = False) -> None:
+        """Give more input to a command with `stdin_open` or a terminal. Waits while it is not reading."""
+        if not await self._write(data.encode() if isinstance(data, str) else data, eof):
+            raise FailedPreconditionError("STDIN_CLOSED", "the command takes no more input")
+
+    async def close_stdin(self) -> None:
+        await self._write(b"", True)
+
+    async def _write(self, data: bytes, eof: bool) -> bool:
+        """Whether the command took it all."""
+        if self._stdin_offset is None:
+            self._stdin_offset = (await self._write_at(0, b"", False)).next_offset
+        start, taken = self._stdin_offset, 0
+        while True:
+            piece = data[taken : taken + _wire.CHUNK_BYTES]
+            answer = await self._write_at(start + taken, piece, eof and taken + len(piece) == len(data))
+            taken = min(answer.next_offset - start, len(data))
+            self._stdin_offset = start + taken
+            if answer.closed or (taken == len(data) and not eof):
+                return taken == len(data)
+            if not piece:
+                return True
+
+    async def _write_at(self, offset: int, data: bytes, eof: bool) -> pb.WriteStdinResponse:
+        request = pb.WriteStdinRequest(
+            sandbox_id=self.sandbox_id, exec_id=self.id, offset=offset, data=data, eof=eof
+        )
+        return await self._transport.call(self._rpc.WriteStdin, request, wait=None)
+
+    def feed(self, source: BinaryIO, *, eof: bool = True) -> None:
+        """Send a file as the command's input from its first byte, in the background."""
+        self._stdin_offset = 0
+        self._feeder = runtime.Task(lambda: self._feed(source, eof))
+        self._transport.adopt(self._stop_feeding)
+
+    async def _feed(self, source: BinaryIO, eof: bool) -> None:
+        # read1 gives what a pipe holds now, where read would wait for a full chunk.
+        read = getattr(source, "read1", source.read)
+        try:
+            while (data := await runtime.blocking(read, _wire.CHUNK_BYTES)) != b"":
+                if data is None:  # a non-blocking pipe that is empty for now
+                    await runtime.sleep(0.02)
+                elif not await self._write(data, False):
+                    return
+            if eof:
+                await self.close_stdin()
+        except Exception as error:
+            # The command must not take part of its input for the whole, nor wait for the rest for ever.
+            self._feed_error = error
+            with contextlib.suppress(MoorageError):
+                await self.cancel(wait=0)
+
+    async def _stop_feeding(self) -> None:
+        feeder, self._feeder = self._feeder, None
+        if feeder:
+            self._transport.disown(self._stop_feeding)
+            await feeder.abandon()
+
+    async def signal(self, number: int) -> None:
+        """Signal the command's process group. The number is Linux's."""
+        request = pb.SignalExecRequest(sandbox_id=self.sandbox_id, exec_id=self.id, signal=number)
+        await self._transport.call(self._rpc.SignalExec, request)
+
+    async def cancel(self, *, wait: float = 30) -> ExecInfo:
+        """End the whole process tree, and wait up to `wait` seconds for the record to be final."""
+        request = pb.CancelExecRequest(sandbox_id=self.sandbox_id, exec_id=self.id, wait=_wire.duration(wait))
+        return ExecInfo.of((await self._transport.call(self._rpc.CancelExec, request, wait=wait)).exec)
+
+    async def changes(self) -> list[ExecChange]:
+        """What the sandbox changed while this finished command ran, by path."""
+        if self._changes is None:
+            request = pb.ListExecChangesRequest(sandbox_id=self.sandbox_id, exec_id=self.id, page_size=1000)
+            self._changes = [
+                ExecChange.of(change)
+                async for page in self._transport.pages(self._rpc.ListExecChanges, request)
+                for change in page.changes
+            ]
+        return self._changes
+
+    async def reads(self) -> Reads:
+        """The workspace files that this finished command read, if it ran with `track_reads`."""
+        request = pb.ListExecReadsRequest(sandbox_id=self.sandbox_id, exec_id=self.id, page_size=1000)
+        pages = [page async for page in self._transport.pages(self._rpc.ListExecReads, request)]
+        return Reads([_wire.path_of(read) for page in pages for read in page.reads], pages[-1].incomplete)
+
+    @runtime.opens
+    async def attach(self, offset: int = 0, *, drive: bool = True) -> AsyncAttach:
+        """Join the command, with its output replayed from `offset`. A driver takes over the input."""
+        return await AsyncAttach(self._transport, self, offset, drive).open()
+
+    @runtime.opens
+    async def attach_socket(self, offset: int = 0) -> AsyncAttachSocket:
+        """Offer the command's raw input and output on a private UNIX socket, to one client."""
+        return AsyncAttachSocket(self._transport, self, await self.attach(offset))

@@ -1,0 +1,116 @@
+"""The flags that describe a sandbox or a command, which several subcommands take."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar, cast
+
+import click
+
+from moorage.cli.common import warn
+
+if TYPE_CHECKING:
+    from moorage.leases import LeaseInfo
+    from moorage.options import CommandOptions, SandboxOptions
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+SECONDS = click.FloatRange(min=0)
+POSITIVE = click.FloatRange(min=0, min_open=True)
+
+
+def parse_pairs(
+    context: click.Context, parameter: click.Parameter, values: tuple[str, ...]
+) -> dict[str, str]:
+    for value in values:
+        if value.find("=") < 1:
+            raise click.BadParameter(f"{value!r} is not NAME=VALUE")
+    return dict(value.split("=", 1) for value in values)
+
+
+def _all_of(*decorators: Callable[[Any], Any]) -> Callable[[Function], Function]:
+    def decorate(function: Function) -> Function:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return decorate
+
+
+def _many(flag: str, name: str, metavar: str, help: str) -> Callable[[Any], Any]:
+    return click.option(flag, name, metavar=metavar, multiple=True, help=f"{help} May be repeated.")
+
+
+def pairs(*names: str, help: str) -> Callable[[Function], Function]:
+    return click.option(*names, metavar="NAME=VALUE", multiple=True, callback=parse_pairs, help=help)
+
+
+sandbox_flags = _all_of(
+    click.option(
+        "--workspace",
+        "-w",
+        metavar="NAME",
+        default="default",
+        show_default=True,
+        help="The files at /workspace.",
+    ),
+    click.option("--template", metavar="NAME", help="A root filesystem that the operator named."),
+    _many("--read-only", "read_only", "'/DIR/**'", "A subtree that commands cannot change."),
+    click.option("--read-only-workspace", is_flag=True, help="Commands can change nothing in the workspace."),
+    click.option("--write-prefix", metavar="DIR", help="The only directory that commands can change."),
+    _many("--subtree", "subtrees", "DIR", "Take only this directory of the workspace."),
+    _many("--allow-host", "allow_hosts", "HOST", "A host that commands may reach."),
+    _many("--upstream", "upstreams", "NAME", "An upstream, with its credential, that the operator named."),
+    click.option("--cpu", type=POSITIVE, metavar="CORES", help="Cores, which may be a fraction."),
+    click.option("--memory-mb", type=click.IntRange(min=1), metavar="N", help="Memory in MiB."),
+    click.option(
+        "--gpus", type=click.IntRange(min=0), metavar="N", help="GPUs, where the provider has them."
+    ),
+    pairs("--label", "labels", help="A label of the sandbox."),
+    click.option(
+        "--wait",
+        type=SECONDS,
+        metavar="S",
+        default=60,
+        show_default=True,
+        help="Seconds to wait for capacity. 0 declines to queue.",
+    ),
+)
+
+lasting_flags = _all_of(
+    pairs("--env", "-e", help="A variable for every command."),
+    click.option("--ttl", type=POSITIVE, metavar="S", help="Seconds that the lease lasts without renewal."),
+)
+
+command_flags = _all_of(
+    click.option("--timeout", type=POSITIVE, metavar="S", help="Kill the command after this many seconds."),
+    pairs("--env", "-e", help="A variable for the command."),
+    click.option("--cwd", metavar="DIR", help="Where to start, from /workspace."),
+    click.option("--tty", "-t", is_flag=True, help="Give the command a terminal."),
+    click.option("--no-stdin", "-n", is_flag=True, help="Give the command no input."),
+    click.option("--output-limit", type=click.IntRange(min=1), metavar="BYTES", help="Output to keep."),
+    click.option(
+        "--commit-wait", type=SECONDS, metavar="S", help="Seconds to wait for the store at the end."
+    ),
+)
+
+
+def _given(flags: dict[str, Any], names: frozenset[str]) -> dict[str, Any]:
+    return {name: flags[name] for name in names if flags.get(name) is not None}
+
+
+def _report_queue(lease: "LeaseInfo") -> None:
+    warn(f"waiting for capacity, at place {lease.queue_position} in the queue")
+
+
+def sandbox_options(flags: dict[str, Any]) -> "SandboxOptions":
+    from moorage.options import SandboxOptions
+
+    options = _given(flags, SandboxOptions.__optional_keys__)
+    if flags["read_only_workspace"]:
+        options["read_only"] = True
+    return cast("SandboxOptions", options | {"on_queued": _report_queue})
+
+
+def command_options(flags: dict[str, Any]) -> "CommandOptions":
+    from moorage.options import CommandOptions
+
+    return cast("CommandOptions", _given(flags, CommandOptions.__optional_keys__))

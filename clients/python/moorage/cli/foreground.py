@@ -1,0 +1,124 @@
+"""A command in a sandbox, made to behave like a local one: its input, output, signals and exit code."""
+
+import contextlib
+import os
+import select
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, BinaryIO
+
+from moorage.cli.common import warn
+from moorage.cli.flags import command_options
+from moorage.errors import MoorageError
+from moorage.execs import ExecEnd, ExecInfo, OutputChunk, OutputStream
+from moorage.sync.exec import Exec
+from moorage.sync.sandbox import Sandbox
+
+TIMED_OUT_STATUS = 124
+
+
+@contextlib.contextmanager
+def handling(number: int, handler: Callable[[], object]) -> Iterator[None]:
+    """A signal that the parent has us ignore, as nohup does, stays ignored."""
+    if signal.getsignal(number) == signal.SIG_IGN:
+        yield
+        return
+    previous = signal.signal(number, lambda *_: handler())
+    try:
+        yield
+    finally:
+        signal.signal(number, previous)
+
+
+@contextlib.contextmanager
+def exiting_on_termination() -> Iterator[None]:
+    """So that `kill` and a closed terminal run the clean-up too."""
+    with (
+        handling(signal.SIGTERM, lambda: sys.exit(128 + signal.SIGTERM)),
+        handling(signal.SIGHUP, lambda: sys.exit(128 + signal.SIGHUP)),
+    ):
+        yield
+
+
+def write_all(descriptor: int, data: bytes) -> None:
+    view = memoryview(data)
+    while view:
+        try:
+            view = view[os.write(descriptor, view) :]
+        except BlockingIOError:
+            select.select([], [descriptor], [])
+
+
+def copy_output(chunks: Iterable[OutputChunk]) -> None:
+    for chunk in chunks:
+        write_all(1 if chunk.stream == OutputStream.STDOUT else 2, chunk.data)
+
+
+def exit_status(info: ExecInfo) -> int:
+    """Says on stderr what the exit code alone would hide."""
+    if info.machine_replaced:
+        warn("the sandbox has a new machine: its files and $HOME are kept, its processes and /tmp are not")
+    if info.output_dropped:
+        warn(f"{info.output_dropped:,} bytes of output were dropped; raise --output-limit, or write a file")
+    for conflict in info.conflicts:
+        warn(
+            f"{conflict.path} was changed elsewhere; the command's version is in revision {conflict.revision}"
+        )
+    if info.timed_out:
+        warn("the command timed out")
+        return TIMED_OUT_STATUS
+    if info.end and info.end not in (ExecEnd.EXIT, ExecEnd.SIGNAL):
+        warn(info.detail or f"the command was ended: {info.end.replace('_', ' ')}")
+    assert info.exit_code is not None, "an exec that ends without one raises ExecError"
+    return info.exit_code
+
+
+def _own_input() -> BinaryIO | None:
+    if sys.stdin is None or os.path.samestat(os.fstat(0), os.stat(os.devnull)):
+        return None
+    with contextlib.suppress(OSError):
+        if os.tcgetpgrp(0) != os.getpgrp():
+            return None  # a background job that read its terminal would be stopped
+    # Unbuffered: Python aborts at exit if a thread still holds a buffer's lock.
+    return open(0, "rb", buffering=0, closefd=False)
+
+
+def _interrupter(started: Exec) -> Callable[[], None]:
+    """The first Ctrl-C goes to the command. The second gives up on it."""
+    pressed = False
+
+    def pass_on() -> None:
+        with contextlib.suppress(MoorageError):
+            started.signal(signal.SIGINT)
+
+    def interrupt() -> None:
+        nonlocal pressed
+        if pressed or started.latest.state == "queued":
+            raise KeyboardInterrupt
+        pressed = True
+        threading.Thread(target=pass_on, daemon=True).start()
+
+    return interrupt
+
+
+def run_in_foreground(
+    box: Sandbox, command: Sequence[str], flags: dict[str, Any], *, detachable: bool
+) -> int:
+    options = command_options(flags)
+    if flags["tty"]:
+        from moorage.cli import terminal
+
+        started = terminal.start(box, command, options)
+        return terminal.drive(started, terminal.DETACH_KEY if detachable else None)
+    options["stdin"] = None if flags["no_stdin"] else _own_input()
+    started = box.start(command, **options)
+    try:
+        with handling(signal.SIGINT, _interrupter(started)):
+            copy_output(started.stream())
+    except (KeyboardInterrupt, SystemExit, BrokenPipeError):
+        with contextlib.suppress(MoorageError):
+            started.cancel(wait=0)
+        raise
+    return exit_status(started.latest)

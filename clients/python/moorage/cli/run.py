@@ -1,0 +1,67 @@
+"""`moorage run`."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from moorage.cli.common import OWN_FAILURE_STATUS, connect, progress
+from moorage.cli.flags import command_flags, sandbox_flags, sandbox_options
+from moorage.errors import MoorageError
+
+if TYPE_CHECKING:
+    from moorage.sync.workspace import Workspace
+
+# Short, so that a sandbox does not long outlive a `moorage run` that was killed.
+_TTL_SECONDS = 60
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.option(
+    "--attachment",
+    "-a",
+    "attachments",
+    multiple=True,
+    metavar="FILE",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="A file to put in the workspace first. May be repeated.",
+)
+@sandbox_flags
+@command_flags
+@click.argument("command", nargs=-1, required=True)
+def run(attachments: tuple[Path, ...], command: tuple[str, ...], **flags: Any) -> None:
+    """Run COMMAND in a new sandbox, commit its changes to the workspace, and end the sandbox.
+
+    Input, output and the exit code pass through. A timeout exits with 124, and a failure of Moorage
+    itself with 125. The attachments' paths are in MOORAGE_ATTACHMENTS, one a line.
+
+    \b
+    Examples:
+      moorage run -- sh -c 'date > started.txt'
+      moorage run -a report.pdf -- sh -c 'sha256sum "$MOORAGE_ATTACHMENTS"'
+      moorage run -w site --read-only '/ref/**' --timeout 600 -- make
+      moorage run -t -- bash
+    """
+    from moorage.cli.foreground import exiting_on_termination, run_in_foreground
+
+    click.get_current_context().meta["failure_status"] = OWN_FAILURE_STATUS
+    workspace = connect().workspace(flags["workspace"])
+    options = sandbox_options(flags | {"ttl": _TTL_SECONDS, "env": None})
+    with exiting_on_termination(), workspace.sandbox(**options) as box:
+        flags["env"]["MOORAGE_ATTACHMENTS"] = "\n".join(_deliver(workspace, attachments))
+        status = run_in_foreground(box, command, flags, detachable=False)
+    sys.exit(status)
+
+
+def _deliver(workspace: "Workspace", files: tuple[Path, ...]) -> list[str]:
+    if not files:
+        return []
+    with progress("attachments", sum(file.stat().st_size for file in files) or None) as advance:
+        deliveries = workspace.deliver(files, on_progress=advance)
+    for file, delivery in zip(files, deliveries, strict=True):
+        if delivery.outcome == "failed":
+            raise MoorageError(
+                "ATTACHMENT_FAILED", f"{file} was not delivered: {delivery.detail or delivery.reason}"
+            )
+    return [delivery.working_path for delivery in deliveries]

@@ -1,0 +1,120 @@
+"""`moorage sandbox`: sandboxes that outlast one command."""
+
+from typing import Any
+
+import click
+
+from moorage.cli import execs
+from moorage.cli.common import connect, explain, json_option, print_fields, print_json, print_table, warn
+from moorage.cli.flags import lasting_flags, pairs, sandbox_flags, sandbox_options
+
+
+@click.group(commands=execs.COMMANDS)
+def sandbox() -> None:
+    """Keep sandboxes, and run commands in them. SANDBOX is a name or an id.
+
+    \b
+    Examples:
+      moorage sandbox create dev --workspace site --ttl 28800
+      moorage sandbox exec dev -- make test
+      moorage sandbox forward dev 8000
+      moorage sandbox stop dev
+    """
+
+
+@sandbox.command()
+@click.argument("name", default="")
+@sandbox_flags
+@lasting_flags
+@json_option
+def create(name: str, as_json: bool, **flags: Any) -> None:
+    """Make a sandbox, or take the one called NAME, and print its id."""
+    box = connect().workspace(flags["workspace"]).sandbox(name, **sandbox_options(flags))
+    info = box.info()
+    if box.lease.clamped:
+        warn(f"the size was cut to a ceiling: {info.lease.size.cpu:g} CPU, {info.lease.size.memory_mb} MiB")
+    if as_json:
+        print_json(vars(info) | {"outcome": box.outcome})
+    else:
+        click.echo(box.id)
+
+
+@sandbox.command("list")
+@click.option("--workspace", "-w", metavar="NAME", default="", help="Only this workspace's.")
+@pairs("--label", "labels", help="Only those with this label.")
+@click.option("--all", "include_released", is_flag=True, help="Also those that have ended.")
+@json_option
+def list_sandboxes(as_json: bool, **filters: Any) -> None:
+    """List sandboxes, oldest first."""
+    found = connect().sandboxes(**filters)
+    if as_json:
+        print_json(found)
+        return
+    print_table(
+        ["ID", "NAME", "WORKSPACE", "STATE", "EXPIRES", "LABELS"],
+        (
+            [
+                box.id,
+                box.name,
+                box.workspace,
+                "running" if box.running else box.lease.state,
+                box.lease.expire_time,
+                ",".join(map("=".join, sorted(box.labels.items()))),
+            ]
+            for box in found
+        ),
+    )
+
+
+@sandbox.command()
+@click.argument("sandbox")
+@json_option
+def show(sandbox: str, as_json: bool) -> None:
+    """Show a sandbox and its lease."""
+    (print_json if as_json else print_fields)(connect().sandbox(sandbox).info())
+
+
+@sandbox.command()
+@click.argument("sandbox")
+def sync(sandbox: str) -> None:
+    """Commit the working copy now, and print the revision."""
+    click.echo(connect().sandbox(sandbox).sync())
+
+
+@sandbox.command()
+@click.argument("sandbox")
+@click.option("--force", is_flag=True, help="Cancel unfinished commands.")
+def pause(sandbox: str, force: bool) -> None:
+    """Give back the machine, and keep the files and $HOME."""
+    connect().sandbox(sandbox).pause(force=force)
+
+
+@sandbox.command()
+@click.argument("sandbox")
+def resume(sandbox: str) -> None:
+    """Get a machine for a paused sandbox."""
+    if position := connect().sandbox(sandbox).resume().queue_position:
+        raise click.ClickException(f"still waiting for capacity, at place {position} in the queue")
+
+
+@sandbox.command()
+@click.argument("sandboxes", metavar="SANDBOX...", nargs=-1, required=True)
+def stop(sandboxes: tuple[str, ...]) -> None:
+    """End sandboxes. Their files and output stay."""
+    client = connect()
+    for box in [client.sandbox(name) for name in sandboxes]:
+        box.stop()
+
+
+@sandbox.command()
+@click.argument("sandbox")
+@click.argument("port", type=click.IntRange(1, 65535))
+@click.option("--local-port", type=click.IntRange(0, 65535), metavar="N", help="0 takes any. [default: PORT]")
+def forward(sandbox: str, port: int, local_port: int | None) -> None:
+    """Reach PORT in the sandbox from this machine's loopback, until Ctrl-C. Prints the local address."""
+    box = connect().sandbox(sandbox)
+    box.lease.keep_alive()
+    local_port = port if local_port is None else local_port
+    with box.forward(port, local_port=local_port, on_error=lambda error: warn(*explain(error))) as forwarded:
+        click.echo(forwarded.address)
+        forwarded.wait()

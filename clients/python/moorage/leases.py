@@ -1,0 +1,115 @@
+"""What the server says about leases and sandboxes."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from enum import StrEnum
+from typing import Self
+
+from moorage import _wire
+from moorage.v1 import lease_pb2, sandbox_pb2, types_pb2
+
+
+class LeaseState(StrEnum):
+    REQUESTED = "requested"
+    GRANTED = "granted"
+    IDLE = "idle"
+    RELEASED = "released"
+
+
+class EnsureOutcome(StrEnum):
+    PROVISIONED = "provisioned"
+    REUSED = "reused"
+
+
+@dataclass(frozen=True)
+class Size:
+    cpu: float
+    memory_mb: int
+    gpus: int
+
+    @classmethod
+    def of(cls, size: types_pb2.Size) -> Self:
+        return cls(size.cpu, size.memory_mb, size.gpus)
+
+
+@dataclass(frozen=True)
+class Budget:
+    total: Size
+    held: Size
+
+
+@dataclass(frozen=True)
+class LeaseInfo:
+    id: str
+    key: str
+    sandbox_id: str
+    workspace: str
+    state: LeaseState
+    reason: str
+    detail: str
+    size: Size
+    generation: int
+    queue_position: int | None
+    holds_capacity: bool
+    request_time: datetime | None
+    expire_time: datetime | None
+    ttl: float | None
+    owner: str
+
+    @classmethod
+    def of(cls, lease: lease_pb2.Lease) -> Self:
+        return cls(
+            id=lease.id,
+            key=lease.key,
+            sandbox_id=lease.sandbox_id,
+            workspace=lease.workspace,
+            state=LeaseState[lease_pb2.LeaseState.Name(lease.state).removeprefix("LEASE_STATE_")],
+            reason=lease.reason,
+            detail=lease.detail,
+            size=Size.of(lease.size),
+            generation=lease.generation,
+            queue_position=lease.queue_position or None,
+            holds_capacity=lease.holds_capacity,
+            request_time=_wire.time_of(lease, "request_time"),
+            expire_time=_wire.time_of(lease, "expire_time"),
+            ttl=_wire.seconds_of(lease, "ttl"),
+            owner=lease.owner,
+        )
+
+
+@dataclass(frozen=True)
+class SandboxInfo:
+    id: str
+    name: str
+    workspace: str
+    template: str
+    labels: dict[str, str]
+    running: bool
+    lease: LeaseInfo
+    read_only: list[str] | bool
+    write_prefix: str
+    allow_hosts: list[str]
+    upstreams: list[str]
+    subtrees: list[str]
+    env: dict[str, str]
+    unenforced_limits: list[str]
+
+    @classmethod
+    def of(cls, sandbox: sandbox_pb2.Sandbox) -> Self:
+        spec = sandbox.spec
+        return cls(
+            id=sandbox.id,
+            name=sandbox.name,
+            workspace=spec.workspace,
+            template=spec.template,
+            labels=dict(sandbox.labels),
+            running=sandbox.running,
+            lease=LeaseInfo.of(sandbox.lease),
+            read_only=spec.rules.wholly_read_only or list(spec.rules.read_only),
+            write_prefix=spec.rules.write_prefix,
+            allow_hosts=list(spec.network.hosts),
+            upstreams=list(spec.network.upstreams),
+            subtrees=list(spec.subtrees),
+            env=dict(spec.env),
+            unenforced_limits=list(sandbox.unenforced_limits),
+        )

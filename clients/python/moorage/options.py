@@ -1,0 +1,139 @@
+"""The keyword arguments that describe a sandbox or a command, and the messages made from them."""
+
+import contextlib
+import io
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, BinaryIO, TypeAlias, TypedDict
+
+from moorage import _wire
+from moorage.errors import InvalidArgumentError
+from moorage.leases import LeaseInfo
+from moorage.v1 import sandbox_pb2, types_pb2
+
+CommandLine: TypeAlias = str | Sequence[str | os.PathLike[str]]
+Input: TypeAlias = bytes | str | BinaryIO
+
+WAIT_SECONDS = 60.0
+COMMIT_WAIT_SECONDS = 120.0
+
+
+class SandboxOptions(TypedDict, total=False):
+    template: str
+    cpu: float
+    memory_mb: int
+    gpus: int
+    read_only: Sequence[str] | bool
+    """Subtrees such as `/ref/**`, or True for the whole workspace."""
+    write_prefix: str
+    subtrees: Sequence[str]
+    allow_hosts: Sequence[str]
+    upstreams: Sequence[str]
+    env: Mapping[str, str]
+    labels: Mapping[str, str]
+    ttl: float | None
+    """Seconds that the lease lasts without renewal."""
+    wait: float | None
+    """Seconds to wait for capacity. Zero declines to queue, and None waits for ever."""
+    on_queued: Callable[[LeaseInfo], object]
+    """Called with each new place in the queue."""
+    keep_alive: bool
+    """Whether to renew the lease in the background. The default is to."""
+
+
+class CommandOptions(TypedDict, total=False):
+    exec_id: str | None
+    """The same id again gives the same record and runs nothing."""
+    timeout: float | None
+    """Seconds after which the whole process tree is killed."""
+    stdin: Input | None
+    cwd: str
+    env: Mapping[str, str]
+    shell: str
+    """A named shell, which keeps its directory and variables."""
+    terminal: tuple[int, int] | None
+    """Rows and columns."""
+    output_limit: int
+    track_reads: bool
+    commit_wait: float
+    """Seconds to wait for the store, once the process has ended."""
+
+
+@contextlib.contextmanager
+def _checked(options: Mapping[str, object], known: frozenset[str]) -> Iterator[None]:
+    # A misspelt `read_only` must not give a sandbox that can write.
+    if unknown := options.keys() - known:
+        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+    try:
+        yield
+    except InvalidArgumentError:
+        raise
+    except UnicodeError as error:
+        raise InvalidArgumentError("INVALID_TEXT", "arguments and variables must be valid UTF-8") from error
+    except ValueError as error:
+        raise InvalidArgumentError("INVALID_ARGUMENT", str(error)) from error
+
+
+def _strings(values: Sequence[str]) -> Sequence[str]:
+    """A lone string is one item, and not a list of its characters."""
+    return [values] if isinstance(values, str) else values
+
+
+def claim_fields(workspace: str, options: SandboxOptions) -> dict[str, Any]:
+    """The fields that EnsureSandbox and AcquireLease share."""
+    with _checked(options, SandboxOptions.__optional_keys__):
+        read_only = options.get("read_only", ())
+        size = types_pb2.Size(
+            cpu=options.get("cpu", 0), memory_mb=options.get("memory_mb", 0), gpus=options.get("gpus", 0)
+        )
+        spec = types_pb2.SandboxSpec(
+            workspace=workspace,
+            template=options.get("template", ""),
+            rules=types_pb2.PathRules(
+                read_only=() if isinstance(read_only, bool) else _strings(read_only),
+                write_prefix=options.get("write_prefix", ""),
+                wholly_read_only=read_only is True,
+            ),
+            network=types_pb2.NetworkGrant(
+                hosts=_strings(options.get("allow_hosts", ())),
+                upstreams=_strings(options.get("upstreams", ())),
+            ),
+            env=options.get("env"),
+            subtrees=_strings(options.get("subtrees", ())),
+        )
+        return {
+            "spec": spec,
+            "size": size if size.ByteSize() else None,
+            "labels": options.get("labels"),
+            "ttl": _wire.duration(options.get("ttl")),
+            "no_queue": options.get("wait") == 0,
+            "request_id": _wire.new_id(),
+        }
+
+
+def command_message(command: CommandLine, options: CommandOptions, stdin_open: bool) -> sandbox_pb2.Command:
+    with _checked(options, CommandOptions.__optional_keys__):
+        size = options.get("terminal")
+        return sandbox_pb2.Command(
+            line=command if isinstance(command, str) else "",
+            argv=() if isinstance(command, str) else [os.fspath(word) for word in command],
+            cwd=options.get("cwd", ""),
+            env=options.get("env"),
+            timeout=_wire.duration(options.get("timeout")),
+            terminal=sandbox_pb2.TerminalSize(rows=size[0], columns=size[1]) if size else None,
+            shell=options.get("shell", ""),
+            stdin_open=stdin_open,
+            output_limit=options.get("output_limit", 0),
+            track_reads=options.get("track_reads", False),
+        )
+
+
+def split_input(stdin: Input | None) -> tuple[bytes, BinaryIO | None]:
+    """What goes with the request, and what is fed in afterwards."""
+    if isinstance(stdin, str):
+        stdin = stdin.encode()
+    if isinstance(stdin, bytes | bytearray | memoryview):
+        return (bytes(stdin), None) if len(stdin) <= _wire.CHUNK_BYTES else (b"", io.BytesIO(stdin))
+    if isinstance(stdin, io.TextIOBase):
+        raise TypeError("stdin must be opened in binary mode")
+    return b"", stdin

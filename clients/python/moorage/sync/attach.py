@@ -1,0 +1,200 @@
+# Generated from moorage/aio/attach.py by scripts/generate. Do not edit.
+"""A two-way stream to a command, which reconnects without losing or repeating a byte."""
+
+import contextlib
+from collections.abc import Generator
+from typing import TYPE_CHECKING, Self
+
+import grpc
+
+from moorage._input_log import InputLog
+from moorage._waiting import Deadline
+from moorage.errors import FailedPreconditionError
+from moorage.execs import ExecInfo, ExecState, OutputChunk
+from moorage.sync import runtime
+from moorage.sync.transport import Retries, Transport
+from moorage.v1 import sandbox_pb2 as pb
+from moorage.v1.sandbox_pb2_grpc import SandboxServiceStub
+
+if TYPE_CHECKING:
+    from moorage.sync.exec import Exec
+
+_UNACKNOWLEDGED_BYTES = 8 << 20
+
+
+class _Connection:
+    """One Attach call, and the task that sends on it."""
+
+    def __init__(self, transport: Transport) -> None:
+        self.call = runtime.Call(SandboxServiceStub(transport.channel).Attach, metadata=transport.metadata)
+        self.responses = self.call.responses()
+        self.wake = runtime.Event()
+        self.sender: runtime.Task[None] | None = None
+        self.closed = False
+
+    def close(self) -> None:
+        self.closed = True
+        self.call.cancel()
+        self.wake.set()
+        if self.sender:
+            self.sender.abandon()
+
+
+class Attach:
+    """Keep reading `output`, which also reconnects. The other methods may be called beside it.
+
+    `offset` is where to attach next time. Closing detaches, and the command goes on.
+    """
+
+    def __init__(self, transport: Transport, command: "Exec", offset: int, drive: bool) -> None:
+        self.offset = offset
+        self._transport = transport
+        self._exec = command
+        self._drive = drive
+        self._input = InputLog()
+        self._size: tuple[int, int] | None = None
+        self._room = runtime.Event()
+        self._retries = Retries(transport)
+        self._connection: _Connection | None = None
+        self._closed = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def open(self) -> Self:
+        self._transport.adopt(self.close)
+        try:
+            self._connect()
+        except BaseException:
+            self.close()
+            raise
+        return self
+
+    def close(self) -> None:
+        self._closed = True
+        self._transport.disown(self.close)
+        self._room.set()
+        if self._connection:
+            self._connection.close()
+
+    def _connect(self) -> None:
+        while not self._closed:
+            if self._connection:
+                self._connection.close()
+            self._transport.prepare()
+            connection = self._connection = _Connection(self._transport)
+            opening = pb.AttachOpen(
+                sandbox_id=self._exec.sandbox_id, exec_id=self._exec.id, offset=self.offset, drive=self._drive
+            )
+            try:
+                connection.call.send(pb.AttachRequest(open=opening))
+                if self._closed:
+                    connection.close()
+                elif self._drive and (first := next(connection.responses, None)):
+                    self._start_sending(connection, first.stdin_offset)
+                return
+            except grpc.RpcError as failure:
+                self._retries.pause_or_raise(failure)
+
+    def _start_sending(self, connection: _Connection, offset: int) -> None:
+        self._acknowledge(offset)
+        connection.sender = runtime.Task(lambda: self._send_all(connection, offset))
+
+    def _acknowledge(self, offset: int) -> None:
+        self._retries.note_progress()
+        self._input.acknowledge(offset)
+        self._room.set()
+
+    def _send_all(self, connection: _Connection, offset: int) -> None:
+        size, sent_eof = None, False
+        while True:
+            connection.wake.clear()
+            if connection.closed:
+                return
+            ended = self._input.ended  # read first: the last bytes are appended before it is set
+            data, after = self._input.read(offset)
+            if self._size and self._size != size:
+                size = self._size
+                request = pb.AttachRequest(resize=pb.TerminalSize(rows=size[0], columns=size[1]))
+            elif data:
+                offset, request = after, pb.AttachRequest(input=data)
+            elif ended and not sent_eof:
+                sent_eof, request = True, pb.AttachRequest(eof=True)
+            else:
+                connection.wake.wait()
+                continue
+            if not connection.call.send(request):
+                return
+
+    def output(self) -> Generator[OutputChunk, None, None]:
+        """The output, to the command's end or to `close`. An end that is not clean raises `ExecError`."""
+        ended = False
+        try:
+            while self._connection and not self._closed and not ended:
+                try:
+                    for response in self._connection.responses:
+                        if not response.HasField("output"):
+                            self._acknowledge(response.stdin_offset)
+                            continue
+                        self._retries.note_progress()
+                        self._exec.latest = ExecInfo.of(response.output.exec)
+                        for chunk in response.output.chunks:
+                            self.offset = chunk.offset + len(chunk.data)
+                            yield OutputChunk.of(chunk)
+                        self.offset = response.output.next_offset
+                        if self._exec.latest.state == ExecState.COMMITTING:
+                            break
+                    ended = not self._closed
+                except grpc.RpcError as failure:
+                    self._retries.pause_or_raise(failure)
+                    self._connect()
+        finally:
+            self.close()
+        if ended:
+            # What is left needs no input, and this wait for the commit has a limit.
+            with contextlib.closing(self._exec.stream(self.offset)) as rest:
+                for last in rest:
+                    self.offset = last.offset + len(last.data)
+                    yield last
+
+    def write(self, data: bytes | str) -> None:
+        """Send input. It is dropped once the command has ended, as on a terminal."""
+        self._check_driving()
+        self._wait_for_backlog(_UNACKNOWLEDGED_BYTES, None)
+        if not self._closed:
+            self._input.append(data.encode() if isinstance(data, str) else data)
+            self._wake_sender()
+
+    def flush(self, timeout: float | None = None) -> bool:
+        """Wait until the command has taken all input, which `close` would discard. Says whether it has."""
+        self._wait_for_backlog(0, timeout)
+        return len(self._input) == 0
+
+    def _wait_for_backlog(self, at_most: int, timeout: float | None) -> None:
+        deadline = Deadline(timeout)
+        while True:
+            self._room.clear()
+            if self._closed or len(self._input) <= at_most or deadline.passed():
+                return
+            self._room.wait(deadline.remaining(1))
+
+    def close_stdin(self) -> None:
+        self._check_driving()
+        self._input.ended = True
+        self._wake_sender()
+
+    def resize(self, rows: int, columns: int) -> None:
+        self._check_driving()
+        self._size = rows, columns
+        self._wake_sender()
+
+    def _check_driving(self) -> None:
+        if not self._drive:
+            raise FailedPreconditionError("NOT_THE_DRIVER", "a viewer sends nothing: attach with drive=True")
+
+    def _wake_sender(self) -> None:
+        if self._connection:
+            self._connection.wake.set()

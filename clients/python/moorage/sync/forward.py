@@ -1,0 +1,130 @@
+# Generated from moorage/aio/forward.py by scripts/generate. Do not edit.
+"""A port on this machine's loopback that leads to a port in a sandbox."""
+
+import contextlib
+import socket
+import struct
+from collections.abc import Callable
+from typing import Self
+
+import grpc
+
+from moorage.errors import InvalidArgumentError, MoorageError
+from moorage.sync import runtime
+from moorage.sync.transport import Transport
+from moorage.v1 import sandbox_pb2 as pb
+from moorage.v1.sandbox_pb2_grpc import SandboxServiceStub
+
+_RESET_ON_CLOSE = struct.pack("ii", 1, 0)
+
+
+class Forward:
+    """Listens at `address`. A connection that cannot be made, or is cut, is reset and told to `on_error`."""
+
+    def __init__(
+        self,
+        transport: Transport,
+        sandbox_id: str,
+        port: int,
+        local_port: int,
+        on_error: Callable[[MoorageError], object] | None,
+    ) -> None:
+        if not (0 < port < 65536 and 0 <= local_port < 65536):
+            raise InvalidArgumentError("INVALID_PORT", "a port is a number from 1 to 65535")
+        self._transport = transport
+        self._opening = pb.ForwardRequest(open=pb.ForwardOpen(sandbox_id=sandbox_id, port=port))
+        self._on_error = on_error
+        self._listener = socket.create_server(("127.0.0.1", local_port))
+        self.port: int = self._listener.getsockname()[1]
+        self.address = f"127.0.0.1:{self.port}"
+        self._connections: list[_Connection] = []
+        self._acceptor = runtime.Task(self._accept_all)
+        transport.adopt(self.close)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Stop listening, and cut the open connections. Closing twice is harmless."""
+        self._transport.disown(self.close)
+        self._acceptor.abandon()
+        with contextlib.suppress(OSError):
+            self._listener.shutdown(socket.SHUT_RDWR)
+        self._listener.close()
+        for connection in self._connections:
+            connection.cut()
+
+    def wait(self) -> None:
+        """Forward until the listener fails or the caller is interrupted."""
+        self._acceptor.result()
+
+    def _accept_all(self) -> None:
+        while True:
+            accepted = runtime.accept(self._listener)
+            connection = _Connection(self._transport, accepted, self._opening, self._on_error)
+            self._connections = [*(other for other in self._connections if not other.task.done()), connection]
+
+
+class _Connection:
+    def __init__(
+        self,
+        transport: Transport,
+        local: socket.socket,
+        opening: pb.ForwardRequest,
+        on_error: Callable[[MoorageError], object] | None,
+    ) -> None:
+        local.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self._local = local
+        self._call = runtime.Call(SandboxServiceStub(transport.channel).Forward, metadata=transport.metadata)
+        self.task = runtime.Task(lambda: self._carry(transport, opening, on_error))
+
+    def cut(self) -> None:
+        self._reset()
+        self._call.cancel()
+        self.task.abandon()
+        self._local.close()
+
+    def _reset(self) -> None:
+        """The peer must not take a cut for the end of the data."""
+        with contextlib.suppress(OSError):
+            self._local.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE)
+            self._local.shutdown(socket.SHUT_RD)
+
+    def _carry(
+        self,
+        transport: Transport,
+        opening: pb.ForwardRequest,
+        on_error: Callable[[MoorageError], object] | None,
+    ) -> None:
+        self._call.send(opening)
+        sender = runtime.Task(self._send_all)
+        try:
+            for response in self._call.responses():
+                runtime.send_all(self._local, response.data)
+            if not self._call.cancelled:
+                self._local.shutdown(socket.SHUT_WR)
+                # Closing with input unread would reset the connection, and lose the end of the answer.
+                sender.result()
+        except grpc.RpcError as failure:
+            self._reset()
+            if on_error:
+                on_error(transport.error(failure))
+        except OSError:
+            pass  # the local peer has gone
+        finally:
+            self._call.cancel()
+            if not sender.done():
+                self._reset()
+            sender.abandon()
+            self._local.close()
+
+    def _send_all(self) -> None:
+        try:
+            while data := runtime.receive(self._local):
+                self._call.send(pb.ForwardRequest(data=data))
+            self._call.finish_sending()
+        except OSError:
+            self._call.cancel()

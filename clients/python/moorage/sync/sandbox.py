@@ -1,0 +1,140 @@
+# Generated from moorage/aio/sandbox.py by scripts/generate. Do not edit.
+"""A place to run commands."""
+
+from collections.abc import Callable
+from typing import Self, Unpack
+
+from moorage import _wire
+from moorage.errors import MoorageError
+from moorage.execs import ExecInfo, ExecResult, TextResult, check_clean
+from moorage.leases import EnsureOutcome, LeaseInfo, SandboxInfo
+from moorage.options import (
+    COMMIT_WAIT_SECONDS,
+    WAIT_SECONDS,
+    CommandLine,
+    CommandOptions,
+    command_message,
+    split_input,
+)
+from moorage.sync import runtime
+from moorage.sync.exec import Exec, Result
+from moorage.sync.forward import Forward
+from moorage.sync.lease import Lease, check_stopped
+from moorage.sync.transport import Transport
+from moorage.v1 import sandbox_pb2 as pb
+from moorage.v1.sandbox_pb2_grpc import SandboxServiceStub
+
+# A command that ends within this time takes one call.
+_SHORT_COMMAND_SECONDS = 2
+
+
+class Sandbox:
+    """Leaving a `with` block stops the sandbox if this handle created it. One that was found lives on."""
+
+    def __init__(
+        self, transport: Transport, sandbox: pb.Sandbox, ensured: pb.EnsureSandboxResponse | None = None
+    ) -> None:
+        ensured = ensured or pb.EnsureSandboxResponse()
+        self.id = sandbox.id
+        self.name = sandbox.name
+        self.workspace = sandbox.spec.workspace
+        self.labels = dict(sandbox.labels)
+        self.outcome = EnsureOutcome.PROVISIONED if ensured.created else EnsureOutcome.REUSED
+        self.lease = Lease(transport, sandbox.lease, created=ensured.created, clamped=ensured.clamped)
+        self._transport = transport
+        self._rpc = SandboxServiceStub(transport.channel)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.name or self.id} on {self.workspace}>"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        self.lease.__exit__(kind, error, traceback)
+
+    def info(self, *, wait: float = 0) -> SandboxInfo:
+        """The sandbox as it is now, after waiting up to `wait` seconds for it to run."""
+        request = pb.GetSandboxRequest(sandbox_id=self.id, wait=_wire.duration(wait))
+        return SandboxInfo.of((self._transport.call(self._rpc.GetSandbox, request, wait=wait)).sandbox)
+
+    def run(self, command: CommandLine, **options: Unpack[CommandOptions]) -> Result:
+        """Run a shell line (a string) or a program (a list) to its end, and commit its changes.
+
+        A non-zero exit is a result. Changes that are not committed raise `ExecError`, which holds it.
+        """
+        return (self._submit(command, options, False, _SHORT_COMMAND_SECONDS)).wait()
+
+    def start(
+        self, command: CommandLine, *, stdin_open: bool = False, **options: Unpack[CommandOptions]
+    ) -> Exec:
+        """Submit a command, which outlives this client. With `stdin_open`, `write` gives it more input."""
+        return self._submit(command, options, stdin_open, 0)
+
+    def _submit(self, command: CommandLine, options: CommandOptions, stdin_open: bool, wait: float) -> Exec:
+        first, source = split_input(options.get("stdin"))
+        request = pb.StartExecRequest(
+            sandbox_id=self.id,
+            exec_id=options.get("exec_id") or _wire.new_id(),
+            command=command_message(command, options, stdin_open or source is not None),
+            stdin=first,
+            wait=_wire.duration(0 if source else wait),
+        )
+        output = (self._transport.call(self._rpc.StartExec, request, wait=wait)).output
+        started = Exec(self._transport, output, options.get("commit_wait", COMMIT_WAIT_SECONDS))
+        if source and not output.done:
+            started.feed(source, eof=not stdin_open)
+        return started
+
+    def run_text(
+        self, line: str, *, stdin: str = "", timeout: float = 600, exec_id: str | None = None
+    ) -> TextResult:
+        """Run a shell line in one call, for up to 1 MiB of text. Bytes that are not UTF-8 become U+FFFD."""
+        request = pb.RunCommandRequest(
+            sandbox_id=self.id,
+            line=line,
+            stdin=stdin,
+            timeout=_wire.duration(timeout),
+            exec_id=exec_id or _wire.new_id(),
+        )
+        answer = self._transport.call(self._rpc.RunCommand, request, wait=timeout)
+        fields = vars(ExecInfo.of(answer.exec))
+        check_clean(ExecResult(**fields, stdout=answer.stdout.encode(), stderr=answer.stderr.encode()))
+        return TextResult(**fields, stdout=answer.stdout, stderr=answer.stderr, truncated=answer.truncated)
+
+    def exec(self, exec_id: str, *, commit_wait: float = COMMIT_WAIT_SECONDS) -> Exec:
+        """A command that was submitted earlier, by any process."""
+        request = pb.GetExecRequest(sandbox_id=self.id, exec_id=exec_id)
+        record = (self._transport.call(self._rpc.GetExec, request)).exec
+        return Exec(self._transport, pb.ExecOutput(exec=record), commit_wait)
+
+    def execs(self, *, unfinished_only: bool = False) -> list[ExecInfo]:
+        request = pb.ListExecsRequest(sandbox_id=self.id, unfinished_only=unfinished_only)
+        pages = self._transport.pages(self._rpc.ListExecs, request)
+        return [ExecInfo.of(record) for page in pages for record in page.execs]
+
+    def sync(self) -> int:
+        """Commit the working copy now. Gives a revision that holds all that was written before."""
+        request = pb.SyncSandboxRequest(sandbox_id=self.id)
+        return (self._transport.call(self._rpc.SyncSandbox, request)).revision
+
+    def pause(self, *, force: bool = False, wait: float = WAIT_SECONDS) -> LeaseInfo:
+        """Give back the machine. The files and `$HOME` stay, and the next command gets a new one."""
+        return self.lease.pause(force=force, wait=wait)
+
+    def resume(self, *, wait: float = WAIT_SECONDS) -> LeaseInfo:
+        return self.lease.resume(wait=wait)
+
+    def stop(self, *, wait: float = WAIT_SECONDS) -> LeaseInfo:
+        """End the sandbox for good. Its files, exec records and output stay readable."""
+        self.lease.stop_renewing()
+        request = pb.StopSandboxRequest(sandbox_id=self.id, wait=_wire.duration(wait))
+        response = self._transport.call(self._rpc.StopSandbox, request, wait=wait)
+        return check_stopped(LeaseInfo.of(response.sandbox.lease), wait)
+
+    @runtime.opens
+    def forward(
+        self, port: int, *, local_port: int = 0, on_error: Callable[[MoorageError], object] | None = None
+    ) -> Forward:
+        """Listen on this machine's loopback, and carry each connection to `port` in the sandbox."""
+        return Forward(self._transport, self.id, port, local_port, on_error)

@@ -1,0 +1,46 @@
+# Generated from moorage/aio/sandbox_source.py by scripts/generate. Do not edit.
+"""Gives a workspace its `sandbox` method."""
+
+from typing import Unpack
+
+from moorage import _wire
+from moorage._waiting import Admission
+from moorage.leases import SandboxInfo
+from moorage.options import SandboxOptions, claim_fields
+from moorage.sync import runtime
+from moorage.sync.sandbox import Sandbox
+from moorage.sync.transport import Transport
+from moorage.v1 import sandbox_pb2 as pb
+from moorage.v1.sandbox_pb2_grpc import SandboxServiceStub
+
+
+class SandboxSource:
+    name: str
+    _transport: Transport
+
+    @runtime.opens
+    def sandbox(self, name: str = "", **options: Unpack[SandboxOptions]) -> Sandbox:
+        """A running sandbox on this workspace: the active one of that name, or else a new one.
+
+        If `wait` runs out in the queue, a sandbox that this call created is given up.
+        """
+        admission = Admission(options, self._transport.timeout)
+        # No wait in this call: the sooner the id is known, the surer the clean-up after Ctrl-C.
+        request = pb.EnsureSandboxRequest(
+            name=name, wait=_wire.duration(0), **claim_fields(self.name, options)
+        )
+        ensure = SandboxServiceStub(self._transport.channel).EnsureSandbox
+        response = self._transport.call(ensure, request)
+        box = Sandbox(self._transport, response.sandbox, ensured=response)
+        try:
+            box.lease.keep_alive()
+            info = SandboxInfo.of(response.sandbox)
+            while not info.running:
+                admission.check(info.lease)
+                info = box.info(wait=admission.next_wait())
+        except BaseException:
+            box.lease.give_up()
+            raise
+        if not options.get("keep_alive", True):
+            box.lease.stop_renewing()
+        return box
