@@ -12,12 +12,13 @@ from alembic.script import ScriptDirectory
 from sqlmodel import Session
 
 from moorage_server.db.database import Database
-from moorage_server.db.migrate import alembic_config, migrate
+from moorage_server.db.migrate import alembic_config
 
 
 def draft(session: Session) -> None:
-    migrate(session)
+
     config = alembic_config(session)
+    command.upgrade(config, "head")
     number = int(ScriptDirectory.from_config(config).get_current_head() or 0) + 1
     command.revision(config, sys.argv[1], autogenerate=True, rev_id=f"{number:04}")
 

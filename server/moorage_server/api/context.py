@@ -2,8 +2,9 @@
 
 import base64
 import binascii
+from collections.abc import Callable, Iterable
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, TypeVar
 
 import grpc
 from google.protobuf.duration_pb2 import Duration
@@ -12,10 +13,12 @@ from google.protobuf.timestamp_pb2 import Timestamp
 from moorage_server.errors import InvalidArgument
 from moorage_server.identity import Caller
 
+T = TypeVar("T")
 Context = grpc.aio.ServicerContext[Any, Any]
 
 DEFAULT_PAGE_SIZE = 100
 MAX_PAGE_SIZE = 1000
+_PAGE_BYTES = 2**20
 
 current_caller: ContextVar[Caller] = ContextVar("caller")
 
@@ -38,7 +41,23 @@ def page_position(token: str) -> bytes:
     try:
         return base64.b64decode(token, altchars=b"-_", validate=True)
     except (binascii.Error, ValueError):
-        raise InvalidArgument("INVALID_PAGE_TOKEN", "page_token is not one that this call gave") from None
+        raise bad_page_token() from None
+
+
+def bad_page_token() -> InvalidArgument:
+    return InvalidArgument("INVALID_PAGE_TOKEN", "page_token is not one that this call gave")
+
+
+def within_a_message(items: Iterable[T], size_of: Callable[[T], int]) -> list[T]:
+    """The first item, and as many more as keep a page well under the 4 MiB that clients accept."""
+    page: list[T] = []
+    total = 0
+    for item in items:
+        total += size_of(item)
+        if page and total > _PAGE_BYTES:
+            break
+        page.append(item)
+    return page
 
 
 def seconds(message: Any, field: str) -> float | None:

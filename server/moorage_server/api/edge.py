@@ -1,7 +1,10 @@
 """What happens around every call: the caller is identified, and failures become statuses."""
 
+import asyncio
 import contextlib
 import hmac
+import inspect
+import time
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -22,6 +25,17 @@ class Edge(grpc.aio.ServerInterceptor):
     def __init__(self, token: str | None) -> None:
         self._token = token
         self._guarded: dict[str, Handler] = {}
+        self._open_calls = 0
+        self._last_call_at = time.monotonic()
+
+    @property
+    def quiet_seconds(self) -> float:
+        return 0 if self._open_calls else time.monotonic() - self._last_call_at
+
+    async def handlers_ended(self) -> None:
+        """The server's `stop` returns while cancelled handlers are still cleaning up."""
+        while self._open_calls:
+            await asyncio.sleep(0.01)
 
     async def intercept_service(
         self,
@@ -57,9 +71,10 @@ class Edge(grpc.aio.ServerInterceptor):
         behaviour = getattr(handler, shape)
 
         async def guarded(request: Any, context: Context) -> Any:
+            self._open_calls += 1
             try:
                 current_caller.set(self._identify(context))
-                if not handler.response_streaming:
+                if not inspect.isasyncgenfunction(behaviour):
                     return await behaviour(request, context)
                 # grpc would leave a departed client's generator to the garbage collector.
                 async with contextlib.aclosing(behaviour(request, context)) as responses:
@@ -70,6 +85,9 @@ class Edge(grpc.aio.ServerInterceptor):
                 raise  # the call is over already
             except Exception as error:
                 await abort(context, method, error)
+            finally:
+                self._open_calls -= 1
+                self._last_call_at = time.monotonic()
 
         return getattr(grpc, f"{shape}_rpc_method_handler")(
             guarded, handler.request_deserializer, handler.response_serializer

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
@@ -10,7 +11,7 @@ from sqlalchemy.exc import DBAPIError, InterfaceError, OperationalError
 from sqlmodel import Session
 
 from moorage_server.db.dialects import is_conflict, open_dialect
-from moorage_server.db.signals import Signals
+from moorage_server.db.signals import POLL_SECONDS, Signals
 from moorage_server.errors import Unavailable
 
 log = logging.getLogger(__name__)
@@ -61,6 +62,17 @@ class Database:
             return result
 
         return await loop.run_in_executor(self._writers, _retrying, transact)
+
+    async def read_until(
+        self, work: Callable[[Session], T], ready: Callable[[T], object], topic: str, timeout: float | None
+    ) -> T:
+        """Read again whenever `topic` is notified, until the result is ready or `timeout` seconds pass."""
+        loop = asyncio.get_running_loop()
+        deadline = math.inf if timeout is None else loop.time() + timeout
+        with self.signals.watch(topic) as changed:
+            while not ready(result := await self.read(work)) and (left := deadline - loop.time()) > 0:
+                await changed.wait(min(left, POLL_SECONDS))
+        return result
 
     async def listen(self) -> None:
         """Pass other replicas' notifications to `signals`, until cancelled."""

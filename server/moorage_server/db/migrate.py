@@ -6,10 +6,12 @@ from alembic import command
 from alembic.config import Config
 from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
-from sqlmodel import Session
+from sqlmodel import Session, select
 
 from moorage_server.db.dialects import lock
+from moorage_server.db.tables.core import InstallationRow
 from moorage_server.errors import FailedPrecondition
+from moorage_server.identity import new_id
 
 
 def alembic_config(session: Session) -> Config:
@@ -18,7 +20,8 @@ def alembic_config(session: Session) -> Config:
     return config
 
 
-def migrate(session: Session) -> None:
+def migrate(session: Session) -> str:
+    """Gives the installation's id."""
     lock(session, "migrate")  # replicas start together
     config = alembic_config(session)
     current = MigrationContext.configure(session.connection()).get_current_revision()
@@ -29,3 +32,6 @@ def migrate(session: Session) -> None:
             f"the database has schema {current}, from a newer Moorage: upgrade this server",
         )
     command.upgrade(config, "head")
+    installation = session.exec(select(InstallationRow)).first() or InstallationRow(id=new_id("i"))
+    session.add(installation)
+    return installation.id

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import Iterable, Iterator
 
-POLL_SECONDS = 1.0
+POLL_SECONDS = 2.0
 
 
 class Wakeup:
@@ -14,12 +14,14 @@ class Wakeup:
     def set(self) -> None:
         self._event.set()
 
-    async def wait(self, timeout: float | None = POLL_SECONDS) -> None:
-        """Return once something was signalled since the last return, or after `timeout` seconds."""
+    async def wait(self, timeout: float | None = POLL_SECONDS) -> bool:
+        """Gives True once something was signalled since the last return, or False after `timeout` seconds."""
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(timeout):
                 await self._event.wait()
+        signalled = self._event.is_set()
         self._event.clear()
+        return signalled
 
 
 class Signals:

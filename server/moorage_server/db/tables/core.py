@@ -6,6 +6,14 @@ from sqlalchemy import JSON
 from sqlmodel import Field, SQLModel
 
 
+class InstallationRow(SQLModel, table=True):
+    """One row. Its id tells this database's machines from those of another on the same host."""
+
+    __tablename__ = "installation"
+
+    id: str = Field(primary_key=True)
+
+
 class RequestRow(SQLModel, table=True):
     """A mutation that was carried out, kept so that its retry gets the same answer."""
 

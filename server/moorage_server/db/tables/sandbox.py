@@ -64,7 +64,7 @@ class LeaseRow(SQLModel, table=True):
     workspace_id: str = Field(index=True)
     spec: dict[str, Any] = Field(sa_type=JSON)
     labels: dict[str, str] = Field(sa_type=JSON)
-    has_home: bool = False
+    has_home: bool = Field(default=False, index=True)
 
     state: str
     reason: str
@@ -78,7 +78,8 @@ class LeaseRow(SQLModel, table=True):
     ttl: float | None
     expires_at: float | None = Field(index=True)
     """None for a lease that ends with its owner, and after release."""
-    forget_at: float | None = Field(default=None, index=True)
+    kept_since: float | None = Field(default=None, index=True)
+    """When retention of its records began: at its release, or at zero to have them deleted at once."""
 
     machine_id: str | None = Field(default=None, index=True)
     machine_ready: bool = False
@@ -86,6 +87,8 @@ class LeaseRow(SQLModel, table=True):
     machine_replaced: bool = False
     """Whether the next exec must say that it is on another machine."""
     unenforced_limits: list[str] = Field(default_factory=list, sa_type=JSON)
+    oldest_base: int = Field(default=0, sa_type=BigInteger)
+    """The working copy is at this revision or a later one, so retention must keep them."""
     held_cpu: float = 0
     held_memory_mb: int = Field(default=0, sa_type=BigInteger)
     held_gpus: int = 0
@@ -131,6 +134,7 @@ class ExecRow(SQLModel, table=True):
     cpu_seconds: float | None = None
     peak_memory_bytes: int = Field(default=0, sa_type=BigInteger)
     output_size: int = Field(default=0, sa_type=BigInteger)
+    output_limit: int = Field(sa_type=BigInteger)
     output_stored_to: int = Field(default=0, sa_type=BigInteger)
     output_kept: int = Field(default=0, sa_type=BigInteger)
 

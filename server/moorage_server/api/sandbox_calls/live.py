@@ -1,0 +1,114 @@
+"""Talking to what runs: input, signals, terminals and ports."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncGenerator, AsyncIterator
+
+from moorage.v1 import sandbox_pb2 as pb
+from moorage_server.api.context import Context, caller
+from moorage_server.api.sandbox_messages import output_message
+from moorage_server.db.tables.sandbox import ExecRow
+from moorage_server.errors import InvalidArgument
+from moorage_server.lease.leases import Leases
+from moorage_server.sandbox.controls import Controls
+from moorage_server.sandbox.execs import Execs
+from moorage_server.sandbox.link import Attached
+from moorage_server.sandbox.output import Outputs
+from moorage_server.tasks import alongside
+
+_FORWARD_BYTES = 256 * 1024
+
+
+class LiveCalls:
+    _leases: Leases
+    _execs: Execs
+    _outputs: Outputs
+    _controls: Controls
+
+    async def WriteStdin(self, request: pb.WriteStdinRequest, context: Context) -> pb.WriteStdinResponse:
+        record = await self._execs.get(caller(), request.sandbox_id, request.exec_id)
+        taken = await self._controls.write_stdin(record, request.offset, request.data, eof=request.eof)
+        if taken is None:
+            return pb.WriteStdinResponse(next_offset=request.offset, closed=True)
+        return pb.WriteStdinResponse(next_offset=taken, closed=request.eof)
+
+    async def SignalExec(self, request: pb.SignalExecRequest, context: Context) -> pb.SignalExecResponse:
+        record = await self._execs.get(caller(), request.sandbox_id, request.exec_id)
+        await self._controls.signal(caller(), record, request.signal, request.request_id)
+        return pb.SignalExecResponse()
+
+    async def Attach(
+        self, request_iterator: AsyncIterator[pb.AttachRequest], context: Context
+    ) -> AsyncIterator[pb.AttachResponse]:
+        first = await anext(request_iterator, None)
+        if first is None or not first.HasField("open"):
+            raise _out_of_order("the first message must be `open`")
+        record = await self._execs.get(caller(), first.open.sandbox_id, first.open.exec_id)
+        outputs = self._outputs.follow(record, first.open.offset)
+        if not first.open.drive:
+            outputs = alongside(outputs, _refuse_input(request_iterator))
+        elif attached := await self._controls.take_input(record):
+            yield pb.AttachResponse(stdin_offset=attached.stdin_offset)
+            outputs = alongside(outputs, self._drive(record, attached, request_iterator))
+        else:
+            yield pb.AttachResponse(stdin_offset=0)
+        async with contextlib.aclosing(outputs):
+            async for output in outputs:
+                yield pb.AttachResponse(output=output_message(output))
+
+    async def _drive(
+        self, record: ExecRow, attached: Attached, requests: AsyncIterator[pb.AttachRequest]
+    ) -> None:
+        record = await self._execs.get(caller(), record.sandbox_id, record.id)  # it is queued no longer
+        offset, driver = attached.stdin_offset, attached.driver
+        async for request in requests:
+            match request.WhichOneof("action"):
+                case "input" | "eof":
+                    await self._controls.write_stdin(
+                        record, offset, request.input, eof=request.eof, driver=driver
+                    )
+                    offset += len(request.input)
+                case "resize":
+                    await self._controls.resize(record, request.resize.rows, request.resize.columns, driver)
+                case _:
+                    raise _out_of_order("after `open`, send `input`, `eof` or `resize`")
+
+    async def Forward(
+        self, request_iterator: AsyncIterator[pb.ForwardRequest], context: Context
+    ) -> AsyncIterator[pb.ForwardResponse]:
+        first = await anext(request_iterator, None)
+        if first is None or not first.HasField("open"):
+            raise _out_of_order("the first message must be `open`")
+        lease = await self._leases.get(caller(), first.open.sandbox_id)
+        reader, writer = await self._controls.connect(lease, first.open.port)
+        with contextlib.closing(writer):
+            yield pb.ForwardResponse()
+            async with contextlib.aclosing(
+                alongside(_received(reader), _send(request_iterator, writer))
+            ) as received:
+                async for data in received:
+                    yield pb.ForwardResponse(data=data)
+
+
+async def _refuse_input(requests: AsyncIterator[pb.AttachRequest]) -> None:
+    async for _ in requests:
+        raise _out_of_order("a viewer sends nothing after `open`: set `drive` to give input")
+
+
+async def _received(reader: asyncio.StreamReader) -> AsyncGenerator[bytes]:
+    with contextlib.suppress(OSError):
+        while data := await reader.read(_FORWARD_BYTES):
+            yield data
+
+
+async def _send(requests: AsyncIterator[pb.ForwardRequest], writer: asyncio.StreamWriter) -> None:
+    # uvloop raises RuntimeError for a write to a connection that the other end has closed.
+    with contextlib.suppress(OSError, RuntimeError):
+        async for request in requests:
+            writer.write(request.data)
+            await writer.drain()
+        writer.write_eof()
+
+
+def _out_of_order(message: str) -> InvalidArgument:
+    return InvalidArgument("MESSAGE_OUT_OF_ORDER", message)

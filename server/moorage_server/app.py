@@ -1,0 +1,103 @@
+"""Wires the server together, and runs it."""
+
+import asyncio
+import contextlib
+import logging
+import signal
+import time
+from collections.abc import Callable
+
+from moorage.v1.lease_pb2_grpc import add_LeaseServiceServicer_to_server
+from moorage.v1.sandbox_pb2_grpc import add_SandboxServiceServicer_to_server
+from moorage_server.api.lease import LeaseService
+from moorage_server.api.listener import Listener
+from moorage_server.api.sandbox import SandboxService
+from moorage_server.api.workspace import add_workspace_service
+from moorage_server.db.database import Database
+from moorage_server.db.migrate import migrate
+from moorage_server.lease.janitor import Janitor
+from moorage_server.lease.leases import Leases
+from moorage_server.lease.reconciler import Reconciler
+from moorage_server.lease.replica import Replica
+from moorage_server.lease.workspace_use import check_workspace_unused, oldest_needed_revision
+from moorage_server.providers.local import LocalProvider
+from moorage_server.sandbox.controls import Controls
+from moorage_server.sandbox.driver.state import Services
+from moorage_server.sandbox.execs import Execs
+from moorage_server.sandbox.machines import Machines
+from moorage_server.sandbox.network.egress import Egress
+from moorage_server.sandbox.output import Outputs
+from moorage_server.sandbox.syncs import Syncs
+from moorage_server.settings import Settings
+from moorage_server.tasks import first_of, surviving
+from moorage_server.workspace.content.tools import ContentTools
+from moorage_server.workspace.workspaces import Workspaces
+
+log = logging.getLogger(__name__)
+
+
+async def run_server(settings: Settings) -> None:
+    """Serve until SIGTERM or SIGINT. Sandboxes and their commands live on, for the next server to find."""
+    async with contextlib.AsyncExitStack() as stack:
+        listener = Listener(settings.listen, settings.token and settings.token.get_secret_value())
+        database = Database(settings.database, settings.database_connections)
+        stack.push_async_callback(database.close)
+        installation = await database.write(migrate)
+
+        workspaces = Workspaces(database, settings)
+        stack.push_async_callback(workspaces.close)
+        await workspaces.open()
+        workspaces.protect(oldest_needed_revision)
+        tools = ContentTools(settings)
+
+        provider = LocalProvider(settings, installation)
+        stack.push_async_callback(provider.close)
+        await provider.open()
+
+        replica = Replica(settings, provider.location)
+        await database.write(lambda session: replica.join(session, time.time()))
+        stack.push_async_callback(_leave, database, replica)
+
+        machines = Machines(provider, settings, settings, Egress(settings))
+        services = Services(workspaces, machines, settings, time.time)
+        leases = Leases(database, workspaces, machines, settings, replica.id)
+        execs = Execs(database, workspaces, settings)
+        outputs = Outputs(database, workspaces.store, machines)
+        syncs = Syncs(database)
+        reconciler = Reconciler(database, services, leases.budget, replica)
+
+        add_workspace_service(
+            listener.server, workspaces, tools, syncs.sync_workspace, check_workspace_unused
+        )
+        add_LeaseServiceServicer_to_server(LeaseService(leases), listener.server)
+        sandboxes = SandboxService(leases, execs, outputs, Controls(database, machines), syncs)
+        add_SandboxServiceServicer_to_server(sandboxes, listener.server)
+
+        await first_of(
+            _serve(listener, settings, lambda: min(listener.edge.quiet_seconds, reconciler.quiet_seconds)),
+            database.listen(),
+            workspaces.run(),
+            reconciler.run(),
+            Janitor(database, services, settings.cleanup_interval_seconds).run(),
+        )
+
+
+async def _serve(listener: Listener, settings: Settings, quiet_seconds: Callable[[], float]) -> None:
+    """The background work goes on while this drains, because the open calls wait on it."""
+    stopping = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stopping.set)
+    log.info("listening on %s", await listener.start())
+    idle_limit = settings.exit_when_idle_seconds
+    try:
+        while not stopping.is_set() and (idle_limit is None or quiet_seconds() < idle_limit):
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(stopping.wait(), idle_limit and min(idle_limit, 1))
+    finally:
+        log.info("stopping")
+        await listener.stop(settings.drain_seconds)
+
+
+async def _leave(database: Database, replica: Replica) -> None:
+    with surviving("handing over to the other replicas"):
+        await database.write(replica.leave)

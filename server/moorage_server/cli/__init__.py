@@ -1,0 +1,1 @@
+"""The commands of `moorage` that need the server package."""

@@ -1,0 +1,37 @@
+"""`moorage serve`."""
+
+import logging
+import os
+import resource
+import sys
+
+import click
+
+from moorage_server.cli.options import with_settings
+from moorage_server.settings import Settings
+
+
+@click.command(context_settings={"max_content_width": 110})
+@with_settings()
+def serve(settings: Settings) -> None:
+    """Run a server. Each flag is also a MOORAGE_* variable, and a key in the TOML file.
+
+    \b
+    Examples:
+      MOORAGE_TOKEN=secret moorage serve
+      MOORAGE_TOKEN=secret moorage serve --store s3://bucket --database postgresql://host/moorage
+    """
+    # Read when gRPC loads: its fork handlers crash children, and we report a failed bind ourselves.
+    os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    sys.dont_write_bytecode = True  # the server writes no file, and a late import would
+    most_descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_descriptors, most_descriptors))  # several a sandbox
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+    logging.getLogger("moorage_server").setLevel(settings.log_level.upper())
+
+    import uvloop
+
+    from moorage_server.app import run_server
+
+    uvloop.run(run_server(settings))

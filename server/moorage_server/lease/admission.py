@@ -1,0 +1,66 @@
+"""Grants capacity to the queue, inside a transaction."""
+
+from sqlalchemy import select as select_columns
+from sqlmodel import Session, col, func, select, tuple_
+
+from moorage_server.db.database import notify
+from moorage_server.db.dialects import lock
+from moorage_server.db.tables.sandbox import LeaseRow, LeaseState
+from moorage_server.identity import new_id
+from moorage_server.lease.budget import Budget, Size
+from moorage_server.sandbox.lifecycle import HAS_MACHINE, move
+
+
+def replica_topic(replica_id: str) -> str:
+    """For a replica, when it has been given a machine to drive."""
+    return f"replica:{replica_id}"
+
+
+def size_of(lease: LeaseRow) -> Size:
+    return Size(lease.cpu, lease.memory_mb, lease.gpus)
+
+
+def lock_admission(session: Session) -> None:
+    """Take this before any lease's row lock, in every transaction that makes or grants leases."""
+    lock(session, "admission")
+
+
+def held_by_tenant(session: Session) -> dict[str, Size]:
+    sums = (func.sum(column) for column in (LeaseRow.held_cpu, LeaseRow.held_memory_mb, LeaseRow.held_gpus))
+    query = select_columns(col(LeaseRow.tenant), *sums).where(HAS_MACHINE)
+    rows = session.connection().execute(query.group_by(LeaseRow.tenant))
+    return {tenant: Size(cpu, int(memory_mb), int(gpus)) for tenant, cpu, memory_mb, gpus in rows}
+
+
+def queue_position(session: Session, lease: LeaseRow) -> int:
+    if lease.state != LeaseState.REQUESTED:
+        return 0
+    ahead = tuple_(LeaseRow.requested_at, LeaseRow.id) <= (lease.requested_at, lease.id)
+    return session.exec(select(func.count()).where(LeaseRow.state == LeaseState.REQUESTED, ahead)).one()
+
+
+def admit(session: Session, budget: Budget, replica_id: str, now: float) -> None:
+    """Grant what fits, first come first served, and make this replica the driver. Needs `lock_admission`."""
+    # A lease whose last machine is still stopping joins in when it has stopped.
+    waiting = select(LeaseRow).where(
+        LeaseRow.state == LeaseState.REQUESTED, col(LeaseRow.machine_id).is_(None)
+    )
+    queue = session.exec(
+        waiting.order_by(col(LeaseRow.requested_at), col(LeaseRow.id)).with_for_update()
+    ).all()
+    if not queue:
+        return
+    session.flush()
+    for lease, size in budget.admit(
+        held_by_tenant(session), ((row, row.tenant, size_of(row)) for row in queue)
+    ):
+        move(session, lease, LeaseState.GRANTED, "ADMITTED", now)
+        lease.held_cpu, lease.held_memory_mb, lease.held_gpus = size.cpu, size.memory_mb, size.gpus
+        lease.machine_id = new_id("m")
+        claim(session, lease, replica_id)
+
+
+def claim(session: Session, lease: LeaseRow, replica_id: str) -> None:
+    lease.driver = replica_id
+    lease.fence += 1
+    notify(session, replica_topic(replica_id))

@@ -1,0 +1,97 @@
+"""Sizes, ceilings and the order of admission. Nothing here touches the database."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Self, TypeVar
+
+from moorage_server.errors import InvalidArgument, ResourceExhausted
+from moorage_server.lease.settings import LeaseSettings
+
+T = TypeVar("T")
+MIN_CPU = 0.01
+MIN_MEMORY_MB = 32
+_CPU_ROUNDING = 1e-6  # ten tenths of a core fit in one
+
+
+@dataclass(frozen=True, slots=True)
+class Size:
+    cpu: float = 0
+    memory_mb: int = 0
+    gpus: int = 0
+
+    def __add__(self, other: Self) -> "Size":
+        return Size(self.cpu + other.cpu, self.memory_mb + other.memory_mb, self.gpus + other.gpus)
+
+    def __str__(self) -> str:
+        return f"{self.cpu:g} CPU, {self.memory_mb} MB" + (f", {self.gpus} GPU" if self.gpus else "")
+
+    def fits(self, room: Self) -> bool:
+        return (
+            self.cpu <= room.cpu + _CPU_ROUNDING
+            and self.memory_mb <= room.memory_mb
+            and self.gpus <= room.gpus
+        )
+
+    def capped(self, cpu: float | None, memory_mb: int | None) -> "Size":
+        return Size(
+            min(self.cpu, cpu or self.cpu), min(self.memory_mb, memory_mb or self.memory_mb), self.gpus
+        )
+
+    def or_else(self, default: Self) -> "Size":
+        return Size(self.cpu or default.cpu, self.memory_mb or default.memory_mb, self.gpus or default.gpus)
+
+
+class Budget:
+    def __init__(self, settings: LeaseSettings) -> None:
+        self.total = Size(settings.budget_cpu, settings.budget_memory_mb, settings.budget_gpus)
+        self._per_tenant = self.total.capped(settings.tenant_max_cpu, settings.tenant_max_memory_mb)
+        self._per_lease = self._per_tenant.capped(settings.lease_max_cpu, settings.lease_max_memory_mb)
+
+    def clamp(self, size: Size) -> Size:
+        """Cut a size down to one that can be granted, so that no request blocks the queue for ever."""
+        ceiling = self._per_lease
+        return Size(
+            min(size.cpu, ceiling.cpu), min(size.memory_mb, ceiling.memory_mb), min(size.gpus, ceiling.gpus)
+        )
+
+    def check(self, size: Size) -> None:
+        if (
+            not math.isfinite(size.cpu)
+            or size.cpu < MIN_CPU
+            or size.memory_mb < MIN_MEMORY_MB
+            or size.gpus < 0
+        ):
+            raise InvalidArgument(
+                "INVALID_SIZE", f"a size needs at least {MIN_CPU} CPU and {MIN_MEMORY_MB} MB, not {size}"
+            )
+        if size.gpus and not self.total.gpus:
+            raise ResourceExhausted("NO_GPUS", "this server has no GPUs: its budget_gpus is 0")
+
+    def admit(
+        self, held: Mapping[str, Size], queue: Iterable[tuple[T, str, Size]]
+    ) -> Iterator[tuple[T, Size]]:
+        """Yield the waiters to grant, given what each tenant holds and the queue of (waiter, tenant, size)."""
+        by_tenant = defaultdict(Size, held)
+        total = sum(held.values(), Size())
+        at_ceiling = set()
+        for waiter, tenant, asked in queue:
+            size = self.clamp(asked)  # the budget may have shrunk since it asked
+            if tenant in at_ceiling:
+                continue
+            # Where a tenant has no ceiling of its own, it is the budget that is full, and that blocks all.
+            if self._over_own_ceiling(by_tenant[tenant] + size):
+                at_ceiling.add(tenant)
+                continue
+            if not (total + size).fits(self.total):
+                return
+            total += size
+            by_tenant[tenant] += size
+            yield waiter, size
+
+    def _over_own_ceiling(self, size: Size) -> bool:
+        ceiling, total = self._per_tenant, self.total
+        return (ceiling.cpu < total.cpu and size.cpu > ceiling.cpu + _CPU_ROUNDING) or (
+            ceiling.memory_mb < total.memory_mb and size.memory_mb > ceiling.memory_mb
+        )

@@ -1,0 +1,96 @@
+"""What an exec runs."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from moorage_server.errors import InvalidArgument
+
+MAX_STRING_BYTES = 128 * 1024 - 1  # what execve takes in one argument or variable
+MAX_LIST_BYTES = 512 * 1024
+MAX_STDIN_BYTES = 2**20
+MAX_TERMINAL_SIDE = 10_000
+MAX_TIMEOUT_SECONDS = 30 * 86400
+_SHELL_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
+
+
+@dataclass(frozen=True)
+class Command:
+    """Construction checks it. The field names are stored."""
+
+    line: str = ""
+    argv: tuple[str, ...] = ()
+    cwd: str = ""
+    env: Mapping[str, str] = field(default_factory=dict)
+    timeout: float | None = None
+    terminal: tuple[int, int] | None = None
+    """Rows and columns."""
+    shell: str = ""
+    stdin_open: bool = False
+    output_limit: int = 0
+    track_reads: bool = False
+
+    def __post_init__(self) -> None:
+        if bool(self.line) == bool(self.argv):
+            raise _invalid("give a shell line or argv, and not both")
+        _check_strings("the command", (self.line, *self.argv, self.cwd))
+        check_env(self.env)
+        if self.timeout is not None and not 0 < self.timeout <= MAX_TIMEOUT_SECONDS:
+            raise _invalid("a timeout must be above zero and at most 30 days; leave it unset for no limit")
+        if self.terminal is not None:
+            check_terminal(*self.terminal)
+        if self.shell and not _SHELL_NAME.fullmatch(self.shell):
+            raise _invalid("a shell's name is up to 64 letters, digits and . _ -")
+        if self.output_limit < 0:
+            raise _invalid("output_limit cannot be negative")
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> Self:
+        terminal = data["terminal"] and tuple(data["terminal"])
+        return cls(**{**data, "argv": tuple(data["argv"]), "terminal": terminal})
+
+    @property
+    def takes_input(self) -> bool:
+        return self.stdin_open or self.terminal is not None
+
+    def to_json(self) -> dict[str, Any]:
+        return {**vars(self), "env": dict(sorted(self.env.items()))}
+
+
+def check_env(env: Mapping[str, str]) -> dict[str, str]:
+    for name in env:
+        if not name or "=" in name:
+            raise _invalid(f"{name!r} cannot name a variable")
+    _check_strings("the variables", (f"{name}={value}" for name, value in env.items()))
+    return dict(sorted(env.items()))
+
+
+def check_terminal(rows: int, columns: int) -> None:
+    if not (0 < rows <= MAX_TERMINAL_SIDE and 0 < columns <= MAX_TERMINAL_SIDE):
+        raise _invalid(f"a terminal has 1 to {MAX_TERMINAL_SIDE} rows and columns")
+
+
+def check_stdin(data: bytes) -> None:
+    if len(data) > MAX_STDIN_BYTES:
+        raise InvalidArgument(
+            "LIMIT_EXCEEDED", "the limit is 1 MiB of input a message: send more with WriteStdin"
+        )
+
+
+def _check_strings(what: str, strings: Iterable[str]) -> None:
+    total = 0
+    for string in strings:
+        if "\0" in string:
+            raise _invalid(f"there is a NUL character in {what}")
+        size = len(string.encode())
+        total += size + 8  # and its pointer
+        if size > MAX_STRING_BYTES or total > MAX_LIST_BYTES:
+            raise InvalidArgument(
+                "LIMIT_EXCEEDED",
+                f"the limit for {what} is 128 KiB a string and 512 KiB in all: put long text in a file or stdin",
+            )
+
+
+def _invalid(message: str) -> InvalidArgument:
+    return InvalidArgument("INVALID_COMMAND", message)

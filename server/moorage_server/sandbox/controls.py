@@ -1,0 +1,88 @@
+"""Input, signals and connections for a running sandbox. Any replica carries them straight to the guest."""
+
+import asyncio
+import contextlib
+import signal
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+from sqlmodel import Session
+
+from moorage_server.db.database import Database
+from moorage_server.db.requests import Request, once
+from moorage_server.db.tables.sandbox import ExecRow, ExecState, LeaseRow
+from moorage_server.errors import FailedPrecondition, InvalidArgument, OutOfRange
+from moorage_server.identity import Caller, new_id
+from moorage_server.providers.base import Streams
+from moorage_server.sandbox import lifecycle, link
+from moorage_server.sandbox.commands import Command, check_stdin, check_terminal
+from moorage_server.sandbox.machines import Machines
+
+T = TypeVar("T")
+_RETRY_SECONDS = (0.005, 0.5)
+
+
+class Controls:
+    """A call for an exec waits until that exec has started, and does nothing once it has ended."""
+
+    def __init__(self, database: Database, machines: Machines) -> None:
+        self._database = database
+        self._machines = machines
+
+    async def write_stdin(
+        self, record: ExecRow, offset: int, data: bytes, *, eof: bool = False, driver: int | None = None
+    ) -> int | None:
+        """Gives how much input the exec has taken, or None if it has ended."""
+        check_stdin(data)
+        if offset < 0:
+            raise OutOfRange("INVALID_OFFSET", "an offset cannot be negative")
+        if not Command.from_json(record.command).takes_input:
+            raise FailedPrecondition(
+                "STDIN_CLOSED", "start the exec with stdin_open or a terminal to give it input"
+            )
+        return await self._call(
+            record, lambda guest: guest.write_stdin(record.id, offset, data, eof=eof, driver=driver)
+        )
+
+    async def take_input(self, record: ExecRow) -> link.Attached | None:
+        return await self._call(record, lambda guest: guest.attach(record.id))
+
+    async def resize(self, record: ExecRow, rows: int, columns: int, driver: int) -> None:
+        check_terminal(rows, columns)
+        size = link.TerminalSize(rows, columns)
+        await self._call(record, lambda guest: guest.resize(record.id, size, driver=driver))
+
+    async def signal(self, caller: Caller, record: ExecRow, number: int, request_id: str = "") -> None:
+        if not 0 < number < signal.NSIG:
+            raise InvalidArgument("INVALID_SIGNAL", f"{number} is not a signal's number")
+        request = Request.of(caller.tenant, request_id, "signal", record.sandbox_id, record.id, number)
+        attempt = new_id("attempt")
+
+        def first_attempt(session: Session) -> str:
+            return once(session, request, lambda: attempt)
+
+        if request is None or await self._database.write(first_attempt) == attempt:
+            await self._call(record, lambda guest: guest.signal(record.id, number))
+
+    async def connect(self, lease: LeaseRow, port: int) -> Streams:
+        if not 0 < port < 2**16:
+            raise InvalidArgument("INVALID_PORT", f"{port} is not a port")
+        lifecycle.check_active(lease)
+        if lease.machine_id is None or not lease.machine_ready:
+            raise link.PortClosed
+        with self._machines.guest(lease.machine_id) as guest:
+            return await guest.connect(port)
+
+    async def _call(self, record: ExecRow, call: Callable[[link.Guest], Awaitable[T]]) -> T | None:
+        pause, longest_pause = _RETRY_SECONDS
+        sandbox_id, exec_id = record.sandbox_id, record.id
+        while record.state in (ExecState.QUEUED, ExecState.RUNNING):
+            if record.machine_id:
+                with self._machines.guest(record.machine_id) as guest, contextlib.suppress(link.NoSuchExec):
+                    return await call(guest)
+            await asyncio.sleep(pause)
+            pause = min(2 * pause, longest_pause)
+            record = await self._database.read(
+                lambda session: lifecycle.find_exec(session, sandbox_id, exec_id)
+            )
+        return None

@@ -1,0 +1,112 @@
+"""Carries out what the rows ask of a running machine: start, cancel, sync, go idle, stop."""
+
+import contextlib
+import time
+from collections.abc import Sequence
+
+from sqlmodel import Session
+
+from moorage_server.db.tables.sandbox import CommitState, ExecEnd, ExecRow, LeaseRow, LeaseState
+from moorage_server.errors import Failure
+from moorage_server.sandbox import lifecycle, link
+from moorage_server.sandbox.driver.keeper import Keeper
+from moorage_server.sandbox.driver.results import running_record
+from moorage_server.sandbox.driver.state import Supervision
+
+_POLL_SECONDS = 30.0  # for a notification that was lost with the answer to a commit
+
+
+class Dispatcher:
+    def __init__(self, supervision: Supervision, keeper: Keeper) -> None:
+        self._shared = supervision
+        self._keeper = keeper
+        self._cancelled: set[str] = set()
+        self._stopping_since: float | None = None
+
+    async def run(self) -> str:
+        """Returns only if the machine must go without its last commit, with what is lost."""
+        shared, keeper = self._shared, self._keeper
+        while True:
+            # An exec that finishes during the read may come back unfinished, so remember it until then.
+            known_finished = set(shared.finished)
+            shared.lease, records, head = await shared.claim.read(_read_orders)
+            bound = [row for row in records if row.machine_id and row.id not in shared.finished]
+            shared.finished -= known_finished - {report.id for report in shared.status.execs}
+            if head != shared.head:
+                shared.head, keeper.stuck = head, None
+            await self._dispatch(bound)
+            keeper.wakeup.set()
+
+            if shared.lease.state == LeaseState.GRANTED:
+                patience = self._seconds_until_idle(bound)
+                if patience <= 0:
+                    await shared.claim.write(self._go_idle)
+            else:
+                keeper.closing = not bound
+                patience = self._seconds_until_loss()
+                if patience <= 0:
+                    return "its last changes were lost: the store stayed unavailable"
+            await shared.orders.wait(min(patience, _POLL_SECONDS))
+
+    async def _dispatch(self, bound: Sequence[ExecRow]) -> None:
+        shared, keeper = self._shared, self._keeper
+        self._cancelled &= {record.id for record in bound}
+        was_awaited, keeper.awaited = keeper.awaited, False
+        for record in bound:
+            if record.id in shared.finished:
+                continue
+            if record.id in shared.sent:
+                if record.cancel_asked and record.id not in self._cancelled:
+                    self._cancelled.add(record.id)
+                    with contextlib.suppress(link.NoSuchExec):
+                        await shared.guest.cancel(record.id)
+            elif record.cancel_asked:
+                await self._finish_unsent(record, ExecEnd.CANCELLED)
+            elif record.base_revision <= keeper.files.base:
+                shared.sent.add(record.id)
+                await shared.guest.start(
+                    record.id, shared.services.machines.guest_command(shared.spec, record)
+                )
+            elif keeper.stuck and was_awaited:
+                await self._finish_unsent(record, _end_for(keeper.stuck), keeper.stuck.message)
+            else:
+                keeper.awaited, keeper.stuck = True, None  # there may be room by now
+
+    async def _finish_unsent(self, record: ExecRow, end: ExecEnd, why: str = "") -> None:
+        """The guest was claimed before its execs were listed, so no earlier driver can still send this one."""
+
+        def finish(session: Session, lease: LeaseRow) -> None:
+            if row := running_record(session, lease, record.id):
+                row.end = end
+                detail = why and f"it did not run, because the working copy is out of date: {why}"
+                lifecycle.finish(session, row, CommitState.COMMITTED, self._shared.services.clock(), detail)
+
+        await self._shared.claim.write(finish)
+        self._shared.orders.set()
+
+    def _seconds_until_idle(self, bound: Sequence[ExecRow]) -> float:
+        shared, settings = self._shared, self._shared.services.settings
+        only_terminals = all(row.command["terminal"] and not row.command["timeout"] for row in bound)
+        if not only_terminals or shared.failing_since is not None:
+            return min(settings.idle_seconds, _POLL_SECONDS)
+        limit = settings.background_idle_seconds if bound or shared.status.busy else settings.idle_seconds
+        left = shared.active_at + limit - time.monotonic()
+        return min(left, settings.idle_seconds)  # what keeps it busy may end at any time
+
+    def _go_idle(self, session: Session, lease: LeaseRow) -> None:
+        if lease.state == LeaseState.GRANTED and lease.exec_count == self._shared.lease.exec_count:
+            lifecycle.vacate(session, lease, LeaseState.IDLE, "UNUSED", self._shared.services.clock())
+
+    def _seconds_until_loss(self) -> float:
+        shared, now = self._shared, time.monotonic()
+        self._stopping_since = self._stopping_since or now
+        waiting_since = max(self._stopping_since, shared.failing_since or now)
+        return waiting_since + shared.services.settings.commit_patience_seconds - now
+
+
+def _read_orders(session: Session, lease: LeaseRow) -> tuple[LeaseRow, Sequence[ExecRow], int]:
+    return lease, lifecycle.unfinished_execs(session, lease.sandbox_id), lifecycle.head_of(session, lease)
+
+
+def _end_for(failure: Failure) -> ExecEnd:
+    return ExecEnd.DISK_FULL if isinstance(failure, link.VolumeFull) else ExecEnd.SANDBOX_DEAD

@@ -1,0 +1,196 @@
+"""One machine's life: start it, supervise it, and stop it."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NoReturn
+
+from sqlmodel import Session
+
+from moorage_server.db.database import notify
+from moorage_server.db.signals import Wakeup
+from moorage_server.db.tables.sandbox import LeaseRow, LeaseState
+from moorage_server.errors import Failure
+from moorage_server.providers.base import Machine, MachineState
+from moorage_server.sandbox import lifecycle, link
+from moorage_server.sandbox.driver import endings
+from moorage_server.sandbox.driver.claim import Claim
+from moorage_server.sandbox.driver.dispatcher import Dispatcher
+from moorage_server.sandbox.driver.endings import Ending
+from moorage_server.sandbox.driver.keeper import Keeper
+from moorage_server.sandbox.driver.recorder import Recorder
+from moorage_server.sandbox.driver.state import Services, Supervision
+from moorage_server.sandbox.spec import SandboxSpec
+from moorage_server.tasks import first_of, owned
+
+log = logging.getLogger(__name__)
+
+_RETRY_SECONDS = 0.5
+_FAULTY_SECONDS = 120.0
+"""A machine that could not be supervised for this long is taken for dead."""
+_RECOVERED_SECONDS = 70.0
+"""An attempt that lasts this long has outlived every time-out on the guest, so the fault was a passing one."""
+
+
+class Driver:
+    def __init__(self, services: Services, claim: Claim) -> None:
+        self._services = services
+        self._claim = claim
+        self._ended: Sequence[link.ExecReport] = ()
+
+    async def run(self) -> None:
+        """Returns when the machine has stopped, or another replica has taken it. Cancelling leaves it running."""
+        faulty_since = None
+        ending: Ending | None = None
+        with contextlib.suppress(link.StaleFence):
+            while True:
+                began = time.monotonic()
+                try:
+                    ending = ending or await self._drive()
+                    return await self._stop(ending)
+                except link.StaleFence:
+                    raise
+                except Exception as error:
+                    self._log(error)
+                    if _is_database_failure(error) or time.monotonic() - began > _RECOVERED_SECONDS:
+                        faulty_since = None
+                    else:
+                        faulty_since = faulty_since or began
+                    given_up = faulty_since is not None and time.monotonic() - faulty_since > _FAULTY_SECONDS
+                    ending = ending or await self._death(error, given_up)
+                    if ending is None or not isinstance(error, link.GuestUnreachable):
+                        await asyncio.sleep(_RETRY_SECONDS)
+
+    def _log(self, error: Exception) -> None:
+        if isinstance(error, Failure):
+            log.warning("sandbox %s: %s", self._claim.sandbox_id, error.message)
+        else:
+            log.error("sandbox %s: its driver failed", self._claim.sandbox_id, exc_info=error)
+
+    async def _death(self, error: Exception, given_up: bool) -> Ending | None:
+        state = MachineState.RUNNING
+        if isinstance(error, link.GuestUnreachable):
+            with contextlib.suppress(Failure):
+                state = await self._services.machines.provider.state(self._claim.machine_id)
+        if state is MachineState.OUT_OF_MEMORY:
+            reason, cause = "OUT_OF_MEMORY", "ran out of memory"
+        elif state is MachineState.DEAD:
+            reason, cause = "MACHINE_DIED", "died"
+        elif given_up or isinstance(error, link.ProtocolViolation):
+            reason, cause = "MACHINE_DIED", "stopped working"
+        else:
+            return None
+        return Ending(
+            reason, f"the machine {cause}, and any changes since its last commit are lost", self._ended
+        )
+
+    async def _drive(self) -> Ending:
+        lease = await self._claim.read(lambda _session, lease: lease)
+        if endings.is_condemned(lease):
+            return Ending()
+        with contextlib.closing(self._services.machines.connect(self._claim.machine_id)) as guest:
+            topics = (lifecycle.driver_topic(lease.sandbox_id), f"workspace:{lease.workspace_id}")
+            with self._claim.database.signals.watch(*topics) as orders:
+                if lease.machine_ready:
+                    return await self._supervise(await self._meet(guest, lease, orders))
+                try:
+                    loops = await first_of(self._start(guest, lease, orders), self._until_unwanted())
+                except Failure as error:
+                    if isinstance(error, link.StaleFence) or _is_database_failure(error):
+                        raise
+                    return Ending(error.reason, error.message)
+                return await self._supervise(loops) if loops else Ending()
+
+    async def _meet(self, guest: link.Guest, lease: LeaseRow, orders: Wakeup) -> "_Loops":
+        status = await guest.claim(self._claim.fence)
+        spec = SandboxSpec.from_json(lease.spec)
+        shared = Supervision(self._services, self._claim, guest, spec, lease, status, orders)
+        shared.sent.update(report.id for report in status.execs)
+        recorder = Recorder(shared)
+        return _Loops(
+            shared,
+            recorder,
+            Keeper(shared, recorder, await self._services.workspaces.by_id(lease.workspace_id)),
+        )
+
+    async def _start(self, guest: link.Guest, lease: LeaseRow, orders: Wakeup) -> "_Loops | None":
+        # A machine is no use while the store is down, even if its workspace is empty.
+        async with owned(self._services.workspaces.store.probe()) as probe:
+            machine = await self._services.machines.start(
+                self._claim.machine_id, lease, SandboxSpec.from_json(lease.spec)
+            )
+            loops = await self._meet(guest, lease, orders)
+            await loops.keeper.fill()
+            await probe
+        await self._claim.write(
+            lambda session, lease: self._ready(session, lease, machine, loops.keeper.files.base)
+        )
+        return loops
+
+    def _ready(self, session: Session, lease: LeaseRow, machine: Machine, base: int) -> None:
+        if lease.state != LeaseState.GRANTED:
+            return
+        lease.machine_ready, lease.machine_replaced = True, lease.machines_started > 0
+        lease.machines_started += 1
+        lease.unenforced_limits, lease.oldest_base = [limit.value for limit in machine.unenforced], base
+        lifecycle.bind_queued(session, lease, self._services.clock())
+        notify(session, lifecycle.lease_topic(lease.sandbox_id))
+
+    async def _until_unwanted(self) -> None:
+        await self._claim.database.read_until(
+            lambda session: self._claim.check(session, lock=False),
+            endings.is_condemned,
+            lifecycle.lease_topic(self._claim.sandbox_id),
+            None,
+        )
+
+    async def _supervise(self, loops: "_Loops") -> Ending:
+        shared = loops.shared
+        work = [
+            loops.keeper.run(),
+            Dispatcher(shared, loops.keeper).run(),
+            loops.recorder.run(),
+            _listen(loops),
+        ]
+        if shared.spec.has_network:
+            work.append(
+                self._services.machines.egress.serve(shared.guest, self._claim.sandbox_id, shared.spec)
+            )
+        try:
+            loss = await first_of(*work)
+        finally:
+            self._ended = shared.ended()
+        return Ending(detail=loss, ended=self._ended)
+
+    async def _stop(self, ending: Ending) -> None:
+        await self._claim.write(
+            lambda session, lease: endings.condemn(session, lease, ending, self._services.clock())
+        )
+        await self._services.machines.provider.stop(self._claim.machine_id)
+        await self._claim.write(endings.free)
+
+
+@dataclass(frozen=True, slots=True)
+class _Loops:
+    shared: Supervision
+    recorder: Recorder
+    keeper: Keeper
+
+
+async def _listen(loops: _Loops) -> NoReturn:
+    shared = loops.shared
+    while True:
+        if any(report.needs_drain for report in shared.status.execs):
+            loops.recorder.wakeup.set()
+        status = await shared.guest.wait(shared.status.version)
+        if shared.status.busy and not status.busy:
+            shared.active_at = time.monotonic()
+        shared.status = status
+        loops.keeper.observe(status)
+
+
+def _is_database_failure(error: Exception) -> bool:
+    return isinstance(error, Failure) and error.reason == "DATABASE_UNAVAILABLE"

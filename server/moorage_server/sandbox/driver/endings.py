@@ -1,0 +1,62 @@
+"""The two transactions around a machine's stop."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from sqlmodel import Session
+
+from moorage_server.db.database import notify
+from moorage_server.db.tables.sandbox import CommitState, ExecEnd, LeaseRow, LeaseState
+from moorage_server.sandbox import lifecycle, link
+from moorage_server.sandbox.driver.results import limit_reached, record_ends
+
+
+@dataclass(frozen=True, slots=True)
+class Ending:
+    """With no reason, the lease asked for the stop."""
+
+    reason: str = ""
+    detail: str = ""
+    ended: Sequence[link.ExecReport] = ()
+    """Execs whose exit was seen, though their changes were never committed."""
+
+
+def is_condemned(lease: LeaseRow) -> bool:
+    return lease.state != LeaseState.GRANTED and not lease.machine_ready
+
+
+def condemn(session: Session, lease: LeaseRow, ending: Ending, now: float) -> None:
+    """After this nobody drives the machine, so that even a replica that has lost its claim may stop it."""
+    failed_to_start = bool(ending.reason) and not lease.machine_ready
+    record_ends(session, lease, ending.ended)
+    waiting = False
+    for record in lifecycle.unfinished_execs(session, lease.sandbox_id):
+        if record.machine_id:
+            detail = ending.detail
+            if record.end is None:
+                record.end = (
+                    ExecEnd.OUT_OF_MEMORY if ending.reason == "OUT_OF_MEMORY" else ExecEnd.SANDBOX_DEAD
+                )
+                detail = limit_reached(lease, record.end) or detail
+            lifecycle.finish(session, record, CommitState.LOST, now, detail)
+        elif failed_to_start:
+            record.end = ExecEnd.SANDBOX_DEAD
+            lifecycle.finish(session, record, CommitState.COMMITTED, now, f"it did not run: {ending.detail}")
+        else:
+            waiting = True
+    lease.machine_ready = False
+    if lease.state == LeaseState.GRANTED:
+        state = LeaseState.IDLE if lease.machines_started else LeaseState.RELEASED
+        lifecycle.move(session, lease, state, ending.reason, now, ending.detail)
+        if waiting:
+            lifecycle.wake(session, lease, now)
+    elif ending.detail:
+        lease.detail = ending.detail
+
+
+def free(session: Session, lease: LeaseRow) -> None:
+    """The machine has stopped: its capacity goes back to the budget."""
+    lease.machine_id = lease.driver = None
+    lease.held_cpu = lease.held_memory_mb = lease.held_gpus = lease.oldest_base = 0
+    lease.unenforced_limits = []
+    notify(session, lifecycle.lease_topic(lease.sandbox_id), lifecycle.ADMISSION_TOPIC)

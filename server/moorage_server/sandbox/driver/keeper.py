@@ -1,0 +1,205 @@
+"""Commits a machine's changes, brings its working copy up to date, and finishes the execs that ended."""
+
+import asyncio
+import contextlib
+import functools
+import time
+from collections.abc import Sequence
+
+from sqlmodel import Session
+
+from moorage_server.db.database import notify
+from moorage_server.db.signals import Wakeup
+from moorage_server.db.tables.sandbox import CommitState, LeaseRow, LeaseState
+from moorage_server.errors import DataLoss, FailedPrecondition, Failure, ResourceExhausted
+from moorage_server.sandbox import lifecycle, link
+from moorage_server.sandbox.driver import results
+from moorage_server.sandbox.driver.recorder import Recorder
+from moorage_server.sandbox.driver.state import Supervision, is_store_failure
+from moorage_server.sandbox.driver.working_copy import Commit, WorkingCopy
+from moorage_server.tasks import owned
+from moorage_server.workspace.model import Author
+from moorage_server.workspace.workspace import Workspace
+
+_RETRY_SECONDS = 1.0
+_SLOW_COMMIT_SECONDS = 1.0
+_EXECS_NAMED_AS_AUTHORS = 20
+
+
+class Keeper:
+    def __init__(self, supervision: Supervision, recorder: Recorder, workspace: Workspace) -> None:
+        self.wakeup = Wakeup()
+        self.closing = False
+        """Set when nothing runs any more: one last commit follows."""
+        self.awaited = False
+        """Set while an exec waits for the working copy to catch up."""
+        self.stuck: Failure | None = None
+        """Why the working copy cannot be brought to the head, if waiting will not help."""
+        self._shared = supervision
+        self._recorder = recorder
+        self._workspace = workspace.bound(rules=supervision.spec.rules)
+        self._home_workspace: Workspace | None = None
+        self._syncs_done = supervision.lease.syncs_done
+        self._commit_at: float | None = None
+        self._revision = 0
+        sandbox_id, guest = supervision.claim.sandbox_id, supervision.guest
+        subtrees = [subtree.encode() for subtree in supervision.spec.subtrees]
+        self.files = WorkingCopy(guest, link.Tree.WORKSPACE, self._open_workspace, sandbox_id, subtrees)
+        self._home = WorkingCopy(guest, link.Tree.HOME, self._open_home, sandbox_id)
+        self.observe(supervision.status)
+
+    def observe(self, status: link.Status) -> None:
+        self.files.observe(status)
+        self._home.observe(status)
+        self.wakeup.set()
+
+    async def fill(self) -> None:
+        """Give a new machine its files."""
+        if (head := await self._workspace.head()) > self.files.base:
+            await self.files.update(head)
+        if self._shared.lease.has_home and (head := await (await self._open_home()).head()) > self._home.base:
+            await self._home.update(head)
+
+    async def run(self) -> str:
+        """Returns after the last commit, with what it could not keep."""
+        shared = self._shared
+        while True:
+            closing, syncs_asked = self.closing, shared.lease.syncs_asked
+            try:
+                rejection = await self._step(thorough=closing or syncs_asked > self._syncs_done, last=closing)
+                shared.failing_since = None
+            except Failure as error:
+                if not is_store_failure(error):
+                    raise
+                shared.failing_since = shared.failing_since or time.monotonic()
+                await self._answer_syncs(syncs_asked, error)
+                shared.orders.set()
+                await asyncio.sleep(_RETRY_SECONDS)
+                continue
+            await self._answer_syncs(syncs_asked, rejection)
+            if closing:
+                return f"its last changes were lost: {rejection.message}" if rejection else ""
+            await self.wakeup.wait(self._seconds_to_commit())
+
+    def _seconds_to_commit(self) -> float | None:
+        if not (self.files.dirty or self._home.dirty):
+            self._commit_at = None
+            return None
+        self._commit_at = (
+            self._commit_at or time.monotonic() + self._shared.services.settings.commit_interval_seconds
+        )
+        return max(0.0, self._commit_at - time.monotonic())
+
+    async def _step(self, *, thorough: bool, last: bool) -> Failure | None:
+        ended = self._shared.ended()  # before the commit, so that it holds all that these wrote
+        rejection = None
+        async with contextlib.AsyncExitStack() as stack:
+            if ended and (
+                self.files.dirty or self._home.dirty or any(report.output is None for report in ended)
+            ):
+                await stack.enter_async_context(owned(self._show_ends_if_slow(ended)))
+            if ended or thorough or self._seconds_to_commit() == 0:
+                rejection = await self._commit(self.files, thorough, last)
+                # $HOME is of no use once the lease has ended.
+                if self._shared.lease.state != LeaseState.RELEASED:
+                    rejection = await self._commit(self._home, thorough, last) or rejection
+                self._commit_at = None
+            for report in ended:
+                if report.output is None:
+                    await self._recorder.drain(report)
+        if ended:
+            await self._finish(ended, rejection)
+        if not last and not self.stuck and self._shared.head > self.files.base:
+            await self._update(self.files, self._shared.head)
+        return rejection
+
+    async def _commit(self, copy: WorkingCopy, thorough: bool, last: bool) -> Failure | None:
+        """Gives the rejection, if the workspace will not take the changes. They then stay in the guest."""
+        if not (copy.dirty or thorough):
+            return None
+        shared = self._shared
+        exec_ids = sorted(shared.sent - shared.finished)
+        author = Author(
+            shared.lease.principal, shared.claim.sandbox_id, tuple(exec_ids[:_EXECS_NAMED_AS_AUTHORS])
+        )
+        try:
+            commit = await copy.commit(author, self._guard, thorough=thorough)
+        except (ResourceExhausted, FailedPrecondition) as rejection:
+            return rejection
+        if commit is None:
+            return None
+        if copy is self.files:
+            self._revision = commit.revision
+        if commit.conflicts or commit.refused:
+            await shared.claim.write(
+                lambda session, lease: results.record_losers(session, lease, exec_ids, commit)
+            )
+        if not last:
+            await self._update(copy, commit.revision, commit)
+        return None
+
+    async def _update(self, copy: WorkingCopy, revision: int, commit: Commit | None = None) -> None:
+        try:
+            await copy.update(revision, commit)
+        except (link.VolumeFull, DataLoss) as error:
+            self.stuck = error
+        if self.awaited:
+            self._shared.orders.set()
+
+    def _guard(self, session: Session) -> None:
+        self._shared.claim.check(session).oldest_base = self.files.base
+
+    async def _show_ends_if_slow(self, ended: Sequence[link.ExecReport]) -> None:
+        """A quick commit is not worth a transaction of its own to announce."""
+        if self._shared.failing_since is None:
+            await asyncio.sleep(_SLOW_COMMIT_SECONDS)
+        await self._shared.claim.write(functools.partial(results.record_ends, reports=ended))
+
+    async def _finish(self, ended: Sequence[link.ExecReport], rejection: Failure | None) -> None:
+        shared = self._shared
+        revision = max(self._revision, self.files.base)
+
+        def finish(session: Session, lease: LeaseRow) -> None:
+            lease.oldest_base = self.files.base
+            for record in results.record_ends(session, lease, ended):
+                record.revision = revision
+                rejected = rejection or record.commit_state == CommitState.REJECTED
+                state = CommitState.REJECTED if rejected else CommitState.COMMITTED
+                lifecycle.finish(
+                    session, record, state, shared.services.clock(), rejection.message if rejection else ""
+                )
+
+        await shared.claim.write(finish)
+        shared.finished.update(report.id for report in ended)
+        shared.sent.difference_update(shared.finished)
+        shared.active_at = time.monotonic()
+        await shared.guest.forget(*(report.id for report in ended))
+        if shared.lease.state != LeaseState.GRANTED:
+            shared.orders.set()
+
+    async def _answer_syncs(self, asked: int, failure: Failure | None) -> None:
+        def answer(session: Session, lease: LeaseRow) -> None:
+            lease.syncs_done, lease.sync_failure = asked, failure and [failure.reason, failure.message]
+            notify(session, lifecycle.lease_topic(lease.sandbox_id))
+
+        if asked > self._syncs_done:
+            await self._shared.claim.write(answer)
+            self._syncs_done = asked
+
+    async def _open_workspace(self) -> Workspace:
+        return self._workspace
+
+    async def _open_home(self) -> Workspace:
+        """Made on first use, and noted first, so that it is always found and deleted."""
+
+        def note(_session: Session, lease: LeaseRow) -> None:
+            lease.has_home = True
+
+        if self._home_workspace is None:
+            lease = self._shared.lease
+            if not lease.has_home:
+                await self._shared.claim.write(note)
+            self._home_workspace = await self._shared.services.workspaces.ensure_hidden(
+                lease.tenant, lease.sandbox_id
+            )
+        return self._home_workspace

@@ -1,0 +1,79 @@
+"""Writing what a guest reported into exec records, inside a transaction."""
+
+from collections.abc import Sequence
+
+from sqlmodel import Session
+
+from moorage_server.db.database import notify
+from moorage_server.db.tables.sandbox import CommitState, ExecEnd, ExecRow, ExecState, LeaseRow, ReadsRow
+from moorage_server.sandbox import lifecycle, link, segments
+from moorage_server.sandbox.driver.working_copy import Commit
+from moorage_server.workspace.paths import quote_path
+
+MAX_CONFLICTS = 100
+
+
+def running_record(session: Session, lease: LeaseRow, exec_id: str) -> ExecRow | None:
+    """A guest may speak only of the unfinished execs that were bound to it."""
+    record = session.get(ExecRow, (lease.sandbox_id, exec_id))
+    if record and record.machine_id == lease.machine_id and record.state != ExecState.FINISHED:
+        return record
+    return None
+
+
+def limit_reached(lease: LeaseRow, end: str) -> str:
+    return {
+        ExecEnd.OUT_OF_MEMORY.value: f"it reached the sandbox's memory limit of {lease.held_memory_mb} MB",
+        ExecEnd.PROCESS_LIMIT.value: "it reached the sandbox's limit on processes (sandbox_max_processes)",
+        ExecEnd.DISK_FULL.value: "it filled the sandbox's disk",
+    }.get(end, "")
+
+
+def record_ends(session: Session, lease: LeaseRow, reports: Sequence[link.ExecReport]) -> list[ExecRow]:
+    """These processes have ended. Their changes may not be in the store yet."""
+    records = []
+    for report in reports:
+        if record := running_record(session, lease, report.id):
+            _record_end(session, lease, record, report)
+            records.append(record)
+    return records
+
+
+def _record_end(session: Session, lease: LeaseRow, record: ExecRow, report: link.ExecReport) -> None:
+    result = report.result
+    assert result is not None
+    segments.append(session, record, report.output or ())
+    if record.state == ExecState.COMMITTING:
+        return
+    record.state, record.end = ExecState.COMMITTING, ExecEnd(result.cause.value)
+    record.exit_code, record.signal = result.exit_code, result.signal or 0
+    record.wall_seconds, record.cpu_seconds = result.wall_seconds, result.cpu_seconds
+    record.peak_memory_bytes, record.output_size = result.peak_memory_bytes, result.output_bytes
+    lifecycle.add_detail(record, limit_reached(lease, record.end))
+    if record.command["track_reads"]:
+        paths = b"\0".join(sorted(result.reads))
+        session.add(
+            ReadsRow(
+                sandbox_id=record.sandbox_id,
+                exec_id=record.id,
+                paths=paths,
+                incomplete=result.reads_truncated,
+            )
+        )
+    notify(session, lifecycle.exec_topic(record.sandbox_id, record.id))
+
+
+def record_losers(session: Session, lease: LeaseRow, exec_ids: Sequence[str], commit: Commit) -> None:
+    """Tell every exec that was running: a guest cannot know which of them wrote a path."""
+    conflicts = [(conflict.path.hex(), conflict.revision) for conflict in commit.conflicts[:MAX_CONFLICTS]]
+    for exec_id in exec_ids:
+        if record := running_record(session, lease, exec_id):
+            record.conflicts = [*record.conflicts, *conflicts][:MAX_CONFLICTS]
+            if commit.refused and record.commit_state != CommitState.REJECTED:
+                record.commit_state = CommitState.REJECTED
+                others = f" and {len(commit.refused) - 1} more" if len(commit.refused) > 1 else ""
+                lifecycle.add_detail(
+                    record,
+                    f"{quote_path(commit.refused[0])}{others} could not be kept: "
+                    "the path is too long, or outside what this sandbox may write",
+                )

@@ -1,0 +1,164 @@
+"""Keeps one tree of a guest and its workspace in step.
+
+Any step may be cut short and taken again, by any replica: the guest reports a change until it is
+acknowledged, and the workspace sees no conflict between two commits of one sandbox.
+"""
+
+import contextlib
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Sequence
+from dataclasses import dataclass, replace
+
+from sqlmodel import Session
+
+from moorage_server.errors import DataLoss
+from moorage_server.sandbox import link
+from moorage_server.workspace.entries import Entry, Kind
+from moorage_server.workspace.model import Author, Conflict
+from moorage_server.workspace.paths import is_within
+from moorage_server.workspace.upload import Upload
+from moorage_server.workspace.workspace import Workspace
+
+Changes = dict[bytes, Entry | None]
+
+
+@dataclass(frozen=True, slots=True)
+class Commit:
+    batch: int
+    changes: Changes
+    revision: int
+    exact: bool
+    conflicts: list[Conflict]
+    refused: list[bytes]
+
+
+class WorkingCopy:
+    def __init__(
+        self,
+        guest: link.Guest,
+        tree: link.Tree,
+        open_workspace: Callable[[], Awaitable[Workspace]],
+        origin: str,
+        subtrees: Sequence[bytes] = (),
+    ) -> None:
+        self.base = 0
+        self.dirty = False
+        self._guest = guest
+        self._tree = tree
+        self._open_workspace = open_workspace
+        self._origin = origin
+        self._subtrees = subtrees
+
+    def observe(self, status: link.Status) -> None:
+        """Statuses arrive on several connections, in any order, so only a commit clears `dirty`."""
+        self.dirty |= status.tree(self._tree).dirty
+        self.base = max(self.base, status.tree(self._tree).base)
+
+    async def commit(
+        self, author: Author, guard: Callable[[Session], object], *, thorough: bool
+    ) -> Commit | None:
+        """Put the guest's changes in the workspace. Pass the result to `update`, which acknowledges them."""
+        self.dirty = False
+        try:
+            async with self._guest.collect(self._tree, thorough=thorough) as batch:
+                if batch.count:
+                    return await self._commit_batch(batch, author, guard)
+            self.observe(await self._guest.wait(0, 0))
+            return None
+        except BaseException:
+            self.dirty = True
+            raise
+
+    async def _commit_batch(
+        self, batch: link.Batch, author: Author, guard: Callable[[Session], object]
+    ) -> Commit:
+        if batch.base > self.base:
+            raise link.ProtocolViolation("a batch from a revision that it was never given")
+        workspace = (await self._open_workspace()).bound(author=author)
+        await workspace.check_room(batch.growth_bytes, batch.growth_entries)
+        changes: Changes = {}
+        displaced, outside = [], []
+        async with workspace.upload() as upload:
+            async for path, entry, lost in _uploaded(batch, upload):
+                if lost:
+                    displaced.append((path, entry))
+                elif self._holds(path) or (self._leads_to_subtree(path) and _is_directory(entry)):
+                    changes[path] = entry
+                else:
+                    outside.append(path)
+            result = await workspace.commit_delta(batch.base, changes.items(), upload, displaced, guard)
+        refused = result.refused + outside
+        return Commit(
+            batch.number, changes, result.revision, result.exact and not refused, result.conflicts, refused
+        )
+
+    async def update(self, revision: int, commit: Commit | None = None) -> None:
+        """Bring the guest to `revision`, which is not below the commit's."""
+        acknowledged = commit and commit.batch
+        nothing_new = commit is not None and commit.exact and commit.revision == revision
+        try:
+            async with contextlib.aclosing(self._incoming(revision, commit)) as changes:
+                status = await self._guest.update(
+                    self._tree,
+                    acknowledged=acknowledged,
+                    base=revision,
+                    changes=None if nothing_new else changes,
+                )
+        except (link.VolumeFull, DataLoss):
+            if commit:  # its own changes are safe all the same, and need not be sent again
+                self.observe(await self._guest.update(self._tree, acknowledged=acknowledged, base=self.base))
+            raise
+        except BaseException:
+            self.dirty |= commit is not None
+            raise
+        self.observe(status)
+
+    async def _incoming(self, revision: int, commit: Commit | None) -> AsyncGenerator[link.Incoming]:
+        workspace = await self._open_workspace()
+        wanted: Changes = {}
+        async for page in workspace.touched_since(self.base, revision, skip_origin=self._origin):
+            wanted.update(item for item in page if self._holds(item[0]) or self._leads_to_subtree(item[0]))
+        if commit:
+            for path, entry in commit.changes.items():
+                if path in wanted and wanted[path] == entry:
+                    del wanted[path]  # a command may have written there again, and that is no conflict
+            undone = [*commit.refused, *(conflict.path for conflict in commit.conflicts)]
+            for path, entry in await workspace.entries_at(undone, revision):
+                wanted[path] = entry if self._holds(path) or self._leads_to_subtree(path) else None
+        files = []
+        for path, entry in sorted(wanted.items()):
+            if entry is not None and entry.kind is Kind.FILE:
+                files.append(entry)
+            else:
+                yield link.Incoming(path, entry)
+        async with contextlib.aclosing(workspace.contents(files)) as contents:
+            async for entry, chunks in contents:
+                yield link.Incoming(entry.path, entry, chunks)
+
+    def _holds(self, path: bytes) -> bool:
+        return not self._subtrees or any(is_within(path, subtree) for subtree in self._subtrees)
+
+    def _leads_to_subtree(self, path: bytes) -> bool:
+        return any(is_within(subtree, path) for subtree in self._subtrees)
+
+
+def _is_directory(entry: Entry | None) -> bool:
+    return entry is not None and entry.kind is Kind.DIRECTORY
+
+
+async def _uploaded(batch: link.Batch, upload: Upload) -> AsyncIterator[tuple[bytes, Entry | None, bool]]:
+    """Each change, with the hash that the server took of it, and whether it was displaced."""
+    async for part in batch.parts():
+        if isinstance(part, link.LargeFile):
+            content = await upload.add(part.chunks)
+            yield (
+                part.entry.path,
+                replace(part.entry, sha256=content.sha256, size=content.size),
+                part.displaced,
+            )
+            continue
+        files = [change.content for change in part if change.entry and change.entry.kind is Kind.FILE]
+        contents = iter(await upload.add_many(files) if files else ())
+        for path, entry, _, displaced in part:
+            if entry and entry.kind is Kind.FILE:
+                entry = Entry(path, Kind.FILE, entry.mode, entry.size, entry.mtime_ns, next(contents).sha256)
+            yield path, entry, displaced

@@ -1,0 +1,171 @@
+"""Submitting commands and reading their records. A driver, on any replica, does the running."""
+
+import hashlib
+import time
+from collections.abc import Sequence
+
+from sqlmodel import Session, col, func, select
+
+from moorage_server.clock import Clock
+from moorage_server.db.database import Database, notify
+from moorage_server.db.tables.sandbox import ExecRow, ExecState, LeaseRow, ReadsRow
+from moorage_server.errors import AlreadyExists, FailedPrecondition, InvalidArgument, ResourceExhausted
+from moorage_server.identity import Caller, check_chosen_id, new_id
+from moorage_server.sandbox import lifecycle
+from moorage_server.sandbox.commands import Command, check_stdin
+from moorage_server.sandbox.lifecycle import UNFINISHED, find_exec, find_sandbox
+from moorage_server.sandbox.settings import SandboxSettings
+from moorage_server.workspace.model import Change, Page
+from moorage_server.workspace.workspaces import Workspaces
+
+_KILL_SECONDS = 5  # so that a command which times out is not taken for one that its lease's end cancelled
+
+
+def is_finished(record: ExecRow) -> bool:
+    return record.state == ExecState.FINISHED
+
+
+class Execs:
+    def __init__(
+        self, database: Database, workspaces: Workspaces, settings: SandboxSettings, clock: Clock = time.time
+    ) -> None:
+        self._database = database
+        self._workspaces = workspaces
+        self._settings = settings
+        self._clock = clock
+
+    async def submit(
+        self, caller: Caller, sandbox_id: str, command: Command, *, exec_id: str = "", stdin: bytes = b""
+    ) -> ExecRow:
+        """Record a command, and wake the sandbox if it is idle. The same id again runs nothing."""
+        exec_id = check_chosen_id("exec_id", exec_id) if exec_id else new_id("exec")
+        check_stdin(stdin)
+        if command.output_limit > self._settings.max_output_limit_mb * 2**20:
+            raise InvalidArgument(
+                "LIMIT_EXCEEDED", f"the limit for output_limit is {self._settings.max_output_limit_mb} MiB"
+            )
+        fingerprint = _fingerprint(command, stdin)
+        hold = command.timeout + _KILL_SECONDS if command.timeout else self._settings.exec_hold_seconds
+
+        def insert(session: Session) -> ExecRow:
+            lease = find_sandbox(session, caller, sandbox_id, lock=True)
+            if record := session.get(ExecRow, (lease.sandbox_id, exec_id)):
+                if record.fingerprint != fingerprint:
+                    raise AlreadyExists("EXEC_ID_REUSED", f"exec id {exec_id!r} was used for another command")
+                return record
+            lifecycle.check_active(lease)
+            self._check_room(session, lease)
+            now = self._clock()
+            lease.exec_count += 1
+            record = ExecRow(
+                sandbox_id=lease.sandbox_id,
+                id=exec_id,
+                number=lease.exec_count,
+                principal=caller.principal,
+                command=command.to_json(),
+                fingerprint=fingerprint,
+                stdin=stdin,
+                created_at=now,
+                holds_until=now + hold,
+                state=ExecState.QUEUED,
+                output_limit=command.output_limit or self._settings.output_limit_mb * 2**20,
+            )
+            if lifecycle.takes_commands(lease):
+                lifecycle.bind(session, lease, record, lifecycle.head_of(session, lease), now)
+            lifecycle.wake(session, lease, now)
+            session.add(record)
+            notify(session, lifecycle.driver_topic(lease.sandbox_id))
+            return record
+
+        return await self._database.write(insert)
+
+    def _check_room(self, session: Session, lease: LeaseRow) -> None:
+        limit = self._settings.max_unfinished_execs
+        count = select(func.count()).where(
+            ExecRow.sandbox_id == lease.sandbox_id, col(ExecRow.state).in_(UNFINISHED)
+        )
+        if lease.exec_count >= limit and session.exec(count).one() >= limit:
+            raise ResourceExhausted(
+                "LIMIT_EXCEEDED", f"the limit is {limit} unfinished commands in a sandbox"
+            )
+
+    async def get(self, caller: Caller, sandbox_id: str, exec_id: str) -> ExecRow:
+        return await self._database.read(
+            lambda session: find_exec(session, find_sandbox(session, caller, sandbox_id).sandbox_id, exec_id)
+        )
+
+    async def wait(self, record: ExecRow, timeout: float | None = None) -> ExecRow:
+        """The record once it is finished, or as it is after `timeout` seconds."""
+        if is_finished(record) or timeout == 0:
+            return record
+        return await self._database.read_until(
+            lambda session: find_exec(session, record.sandbox_id, record.id),
+            is_finished,
+            lifecycle.exec_topic(record.sandbox_id, record.id),
+            timeout,
+        )
+
+    async def cancel(self, caller: Caller, sandbox_id: str, exec_id: str) -> ExecRow:
+        def ask(session: Session) -> ExecRow:
+            record = find_exec(
+                session, find_sandbox(session, caller, sandbox_id, lock=True).sandbox_id, exec_id
+            )
+            lifecycle.cancel(session, record, self._clock())
+            return record
+
+        return await self._database.write(ask)
+
+    async def page(
+        self,
+        caller: Caller,
+        sandbox_id: str,
+        *,
+        unfinished_only: bool = False,
+        after: int = 0,
+        limit: int = 100,
+    ) -> Sequence[ExecRow]:
+        """Records whose number is above `after`, oldest first."""
+
+        def read(session: Session) -> Sequence[ExecRow]:
+            lease = find_sandbox(session, caller, sandbox_id)
+            query = select(ExecRow).where(ExecRow.sandbox_id == lease.sandbox_id, ExecRow.number > after)
+            if unfinished_only:
+                query = query.where(col(ExecRow.state).in_(UNFINISHED))
+            return session.exec(query.order_by(col(ExecRow.number)).limit(limit)).all()
+
+        return await self._database.read(read)
+
+    async def changes(self, record: ExecRow, *, after: bytes = b"", limit: int = 1000) -> Page[Change]:
+        _check_finished(record)
+        if record.revision == record.base_revision:
+            return Page([], record.revision, None)
+        query = select(LeaseRow.workspace_id).where(LeaseRow.sandbox_id == record.sandbox_id)
+        workspace = await self._workspaces.by_id(
+            await self._database.read(lambda session: session.exec(query).one())
+        )
+        return await workspace.changes_by(
+            record.sandbox_id, record.base_revision, record.revision, after=after, limit=limit
+        )
+
+    async def reads(self, record: ExecRow) -> tuple[list[bytes], bool]:
+        """The sorted paths that were read, and whether there were more."""
+        _check_finished(record)
+        if not record.command["track_reads"]:
+            raise FailedPrecondition(
+                "READS_NOT_TRACKED", "start the exec with track_reads to list what it reads"
+            )
+        row = await self._database.read(lambda session: session.get(ReadsRow, (record.sandbox_id, record.id)))
+        if row is None:
+            return [], record.machine_id is not None  # its machine died, or it never ran
+        return row.paths.split(b"\0") if row.paths else [], row.incomplete
+
+
+def _check_finished(record: ExecRow) -> None:
+    if not is_finished(record):
+        raise FailedPrecondition("EXEC_NOT_FINISHED", f"exec {record.id!r} is still {record.state}")
+
+
+def _fingerprint(command: Command, stdin: bytes) -> str:
+    """Unset fields are left out, so that a field which a later release adds changes no stored fingerprint."""
+    fields = sorted((name, value) for name, value in command.to_json().items() if value)
+    return hashlib.sha256(repr(fields).encode() + stdin).hexdigest()

@@ -1,0 +1,136 @@
+"""Finding leases and execs, and the steps of their state machines, inside a transaction."""
+
+from collections.abc import Sequence
+
+from sqlmodel import Session, col, or_, select
+
+from moorage_server.db.database import notify
+from moorage_server.db.tables.sandbox import CommitState, ExecEnd, ExecRow, ExecState, LeaseRow, LeaseState
+from moorage_server.errors import FailedPrecondition, NotFound
+from moorage_server.identity import Caller, check_chosen_id
+from moorage_server.workspace.catalog import heads
+
+ADMISSION_TOPIC = "admission"
+UNFINISHED = (ExecState.QUEUED, ExecState.RUNNING, ExecState.COMMITTING)
+ACTIVE = (LeaseState.REQUESTED, LeaseState.GRANTED, LeaseState.IDLE)
+HAS_MACHINE = col(LeaseRow.machine_id) > ""  # unlike IS NOT NULL, this makes SQLite use the index
+IN_USE = col(LeaseRow.state).in_(ACTIVE) | HAS_MACHINE
+
+
+def lease_topic(sandbox_id: str) -> str:
+    """For those who wait on the lease's state, its machine or a sync."""
+    return f"lease:{sandbox_id}"
+
+
+def driver_topic(sandbox_id: str) -> str:
+    """For the driver, when there is work for it."""
+    return f"driver:{sandbox_id}"
+
+
+def exec_topic(sandbox_id: str, exec_id: str) -> str:
+    return f"exec:{sandbox_id}:{exec_id}"
+
+
+def find_sandbox(session: Session, caller: Caller, id_or_name: str, *, lock: bool = False) -> LeaseRow:
+    check_chosen_id("sandbox_id", id_or_name)
+    query = select(LeaseRow).where(
+        LeaseRow.tenant == caller.tenant,
+        or_(LeaseRow.sandbox_id == id_or_name, LeaseRow.active_key == id_or_name),
+    )
+    lease = session.exec(query.with_for_update() if lock else query).first()
+    if lease is None:
+        raise NotFound("SANDBOX_NOT_FOUND", f"there is no sandbox {id_or_name!r}")
+    return lease
+
+
+def find_exec(session: Session, sandbox_id: str, exec_id: str) -> ExecRow:
+    record = session.get(ExecRow, (sandbox_id, check_chosen_id("exec_id", exec_id)))
+    if record is None:
+        raise NotFound("EXEC_NOT_FOUND", f"sandbox {sandbox_id} has no exec {exec_id!r}")
+    return record
+
+
+def unfinished_execs(session: Session, sandbox_id: str) -> Sequence[ExecRow]:
+    """Execs change only under their lease's row lock, so the holder of that lock may write these."""
+    query = select(ExecRow).where(ExecRow.sandbox_id == sandbox_id, col(ExecRow.state).in_(UNFINISHED))
+    return sorted(session.exec(query), key=lambda record: record.number)
+
+
+def check_active(lease: LeaseRow) -> None:
+    if lease.state == LeaseState.RELEASED:
+        raise FailedPrecondition(
+            "LEASE_ENDED",
+            f"sandbox {lease.sandbox_id} has ended ({lease.detail or lease.reason.lower().replace('_', ' ')}); "
+            "its files are in the workspace, so make a new sandbox",
+            cause=lease.reason,
+        )
+
+
+def takes_commands(lease: LeaseRow) -> bool:
+    return lease.state == LeaseState.GRANTED and lease.machine_ready
+
+
+def move(
+    session: Session, lease: LeaseRow, state: LeaseState, reason: str, now: float, detail: str = ""
+) -> None:
+    lease.state, lease.reason, lease.detail, lease.changed_at = state, reason, detail, now
+    if state == LeaseState.RELEASED:
+        lease.active_key = lease.expires_at = None
+        lease.kept_since = now
+    notify(session, lease_topic(lease.sandbox_id), driver_topic(lease.sandbox_id), ADMISSION_TOPIC)
+
+
+def wake(session: Session, lease: LeaseRow, now: float) -> None:
+    """Queue an idle lease again. It keeps its request time, and so its place."""
+    if lease.state == LeaseState.IDLE:
+        move(session, lease, LeaseState.REQUESTED, "RESUMED", now)
+
+
+def bind(session: Session, lease: LeaseRow, record: ExecRow, revision: int, now: float) -> None:
+    """Tie an exec to the lease's machine for good. Only after this commits may it be sent."""
+    record.state, record.machine_id, record.base_revision = ExecState.RUNNING, lease.machine_id, revision
+    record.holds_until += now - record.created_at  # its timeout runs from here
+    record.machine_replaced, lease.machine_replaced = lease.machine_replaced, False
+    notify(session, exec_topic(record.sandbox_id, record.id))
+
+
+def bind_queued(session: Session, lease: LeaseRow, now: float) -> None:
+    for record in unfinished_execs(session, lease.sandbox_id):
+        if record.state == ExecState.QUEUED:
+            bind(session, lease, record, head_of(session, lease), now)
+
+
+def head_of(session: Session, lease: LeaseRow) -> int:
+    return heads(session, [lease.workspace_id])[lease.workspace_id]
+
+
+def add_detail(record: ExecRow, detail: str) -> None:
+    record.detail = "; ".join(filter(None, (record.detail, detail)))
+
+
+def finish(
+    session: Session, record: ExecRow, commit_state: CommitState, now: float, detail: str = ""
+) -> None:
+    record.state, record.commit_state, record.finished_at = ExecState.FINISHED, commit_state, now
+    add_detail(record, detail)
+    record.revision = max(record.revision, record.base_revision)
+    record.output_size = max(record.output_size, record.output_stored_to)
+    record.stdin = b""
+    notify(session, exec_topic(record.sandbox_id, record.id))
+
+
+def cancel(session: Session, record: ExecRow, now: float, detail: str = "") -> None:
+    if record.state == ExecState.QUEUED:
+        record.end = ExecEnd.CANCELLED
+        finish(session, record, CommitState.COMMITTED, now, detail)  # it never ran, so nothing is missing
+    elif record.state == ExecState.RUNNING and not record.cancel_asked:
+        record.cancel_asked = True
+        add_detail(record, detail)
+        notify(session, driver_topic(record.sandbox_id))
+
+
+def vacate(session: Session, lease: LeaseRow, state: LeaseState, reason: str, now: float) -> None:
+    """Give up the machine: cancel the commands, and leave the commit and the stop to the driver."""
+    move(session, lease, state, reason, now)
+    for record in unfinished_execs(session, lease.sandbox_id):
+        cancel(session, record, now, f"its sandbox was stopped ({reason.lower().replace('_', ' ')})")

@@ -1,0 +1,80 @@
+"""From a lease to its machine: what to ask the provider for, and how to reach the guest."""
+
+import contextlib
+import functools
+from collections import Counter
+from collections.abc import Iterator
+
+from moorage_server.db.tables.sandbox import ExecRow, LeaseRow
+from moorage_server.providers.base import Machine, MachineSpec, Provider
+from moorage_server.providers.settings import ProviderSettings, Template
+from moorage_server.sandbox import link
+from moorage_server.sandbox.commands import Command
+from moorage_server.sandbox.network.egress import Egress
+from moorage_server.sandbox.settings import SandboxSettings
+from moorage_server.sandbox.spec import SandboxSpec
+
+
+class Machines:
+    def __init__(
+        self, provider: Provider, templates: ProviderSettings, settings: SandboxSettings, egress: Egress
+    ) -> None:
+        self.provider = provider
+        self.egress = egress
+        self._templates = templates
+        self._settings = settings
+        self._guests: dict[str, link.Guest] = {}
+        self._users: Counter[str] = Counter()
+
+    def check(self, spec: SandboxSpec) -> Template:
+        self.egress.check(spec)
+        return self._templates.template(spec.template)
+
+    async def start(self, machine_id: str, lease: LeaseRow, spec: SandboxSpec) -> Machine:
+        return await self.provider.start(
+            MachineSpec(
+                id=machine_id,
+                template=spec.template,
+                cpu=lease.held_cpu,
+                memory_mb=lease.held_memory_mb,
+                disk_mb=self.check(spec).disk_mb or self._settings.sandbox_disk_mb,
+                max_processes=self._settings.sandbox_max_processes,
+                read_only=spec.rules.subtrees,
+                write_prefix=spec.rules.prefix or None,
+                wholly_read_only=spec.rules.wholly_read_only,
+                proxy=spec.has_network,
+            )
+        )
+
+    def connect(self, machine_id: str) -> link.Guest:
+        return link.Guest(functools.partial(self.provider.dial, machine_id))
+
+    @contextlib.contextmanager
+    def guest(self, machine_id: str) -> Iterator[link.Guest]:
+        """A link for calls that need no fence, shared by all who use the machine at once."""
+        if machine_id not in self._guests:
+            self._guests[machine_id] = self.connect(machine_id)
+        self._users[machine_id] += 1
+        try:
+            yield self._guests[machine_id]
+        finally:
+            self._users[machine_id] -= 1
+            if not self._users[machine_id]:
+                del self._users[machine_id]
+                self._guests.pop(machine_id).close()
+
+    def guest_command(self, spec: SandboxSpec, record: ExecRow) -> link.Command:
+        command = Command.from_json(record.command)
+        return link.Command(
+            argv=command.argv,
+            line=command.line or None,
+            cwd=command.cwd or None,
+            env={**self.egress.variables(spec), **spec.env, **command.env},
+            stdin=record.stdin,
+            keep_stdin_open=command.takes_input,
+            timeout_seconds=command.timeout,
+            terminal=command.terminal and link.TerminalSize(*command.terminal),
+            shell=command.shell or None,
+            output_limit_bytes=record.output_limit,
+            track_reads=command.track_reads,
+        )

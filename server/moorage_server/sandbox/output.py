@@ -1,0 +1,165 @@
+"""Reading an exec's output, on any replica: what is stored from the store, and the rest from the guest."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncGenerator, Sequence
+from dataclasses import dataclass
+
+from sqlmodel import Session, col, select
+
+from moorage_server.db.database import Database
+from moorage_server.db.tables.sandbox import ExecRow, ExecState, OutputRow
+from moorage_server.errors import OutOfRange, Unavailable
+from moorage_server.sandbox import link, segments
+from moorage_server.sandbox.lifecycle import exec_topic, find_exec
+from moorage_server.sandbox.machines import Machines
+from moorage_server.tasks import owned
+from moorage_server.workspace.store import Store
+
+_MAX_CHUNKS = 20_000  # so that output which switches streams at every byte still fits a message
+_SEGMENTS_AT_ONCE = 16
+_LIVE_POLL_SECONDS = 20
+_RETRY_SECONDS = (0.005, 0.5)
+
+
+@dataclass(frozen=True, slots=True)
+class Output:
+    chunks: Sequence[link.Chunk]
+    next_offset: int
+    record: ExecRow
+
+    @property
+    def done(self) -> bool:
+        return self.record.state == ExecState.FINISHED and self.next_offset >= self.record.output_size
+
+
+class Outputs:
+    def __init__(self, database: Database, store: Store, machines: Machines) -> None:
+        self._database = database
+        self._store = store
+        self._machines = machines
+
+    async def read(self, record: ExecRow, offset: int, wait: float = 0) -> Output:
+        """What there is at `offset`, waiting up to `wait` seconds for some, or for the exec to finish."""
+        _check_offset(offset)
+        output = await self._stored(record, offset)
+        if not output.chunks and output.record.state in (ExecState.RUNNING, ExecState.COMMITTING):
+            with contextlib.suppress(link.NoSuchExec, Unavailable):
+                output = await self._live(output.record, offset, 0) or await self._stored(record, offset)
+        if output.chunks or output.done or not wait:
+            return output
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(wait), contextlib.aclosing(self.follow(record, offset)) as outputs:
+                async for output in outputs:
+                    if output.chunks or output.done:
+                        break
+        return output
+
+    async def first_bytes(self, record: ExecRow, limit: int) -> dict[link.Stream, bytes]:
+        """Each stream's share of the first `limit` bytes of a finished exec's output."""
+        streams = {stream: bytearray() for stream in link.Stream}
+        async with contextlib.aclosing(self.follow(record, 0)) as outputs:
+            async for output in outputs:
+                for chunk in output.chunks:
+                    streams[chunk.stream] += chunk.data[:limit]
+                    limit = max(0, limit - len(chunk.data))
+                if not limit:
+                    break
+        return {stream: bytes(data) for stream, data in streams.items()}
+
+    async def follow(self, record: ExecRow, offset: int) -> AsyncGenerator[Output]:
+        """The record as it is, then each piece of output and change of state, until one is `done`."""
+        _check_offset(offset)
+        state = None
+        while True:
+            output = await self._stored(record, offset)
+            record, offset = output.record, output.next_offset
+            if output.chunks or output.done or record.state != state:
+                yield output
+            if output.done:
+                return
+            state = record.state
+            if not output.chunks:
+                async with contextlib.aclosing(self._until_changed(record, offset)) as outputs:
+                    async for output in outputs:
+                        offset = output.next_offset
+                        yield output
+
+    async def _until_changed(self, record: ExecRow, offset: int) -> AsyncGenerator[Output]:
+        """Output from the guest, for as long as the record keeps its state and the guest has it."""
+        new_state = self._database.read_until(
+            lambda session: find_exec(session, record.sandbox_id, record.id),
+            lambda row: row.state != record.state,
+            exec_topic(record.sandbox_id, record.id),
+            None,
+        )
+        async with owned(new_state) as changed:
+            if record.machine_id is None:
+                await changed
+                return
+            with self._machines.guest(record.machine_id):  # keeps its connection between reads
+                while not changed.done():
+                    async with owned(self._next_live(record, offset)) as live:
+                        await asyncio.wait([changed, live], return_when=asyncio.FIRST_COMPLETED)
+                        if not live.done() or (output := live.result()) is None:
+                            return
+                    offset = output.next_offset
+                    yield output
+
+    async def _next_live(self, record: ExecRow, offset: int) -> Output | None:
+        pause, longest_pause = _RETRY_SECONDS
+        while True:
+            try:
+                output = await self._live(record, offset, _LIVE_POLL_SECONDS)
+                if output is None or output.chunks:
+                    return output
+            except (link.NoSuchExec, Unavailable):
+                pass  # not sent yet, forgotten or dead: the record will tell which
+            await asyncio.sleep(pause)
+            pause = min(2 * pause, longest_pause)
+
+    async def _live(self, record: ExecRow, offset: int, wait: float) -> Output | None:
+        """None if the output at `offset` has moved to the store."""
+        assert record.machine_id is not None
+        with self._machines.guest(record.machine_id) as guest:
+            live = await guest.read_output(record.id, offset, wait_seconds=wait)
+        return None if offset < live.released else _piece(live.chunks, offset, record)
+
+    async def _stored(self, record: ExecRow, offset: int) -> Output:
+        def read(session: Session) -> tuple[ExecRow, Sequence[OutputRow]]:
+            query = select(OutputRow).where(
+                OutputRow.sandbox_id == record.sandbox_id,
+                OutputRow.exec_id == record.id,
+                OutputRow.end_offset > offset,
+            )
+            row = find_exec(session, record.sandbox_id, record.id)
+            if offset >= row.output_stored_to:
+                return row, []
+            return row, session.exec(query.order_by(col(OutputRow.end_offset)).limit(_SEGMENTS_AT_ONCE)).all()
+
+        rows: Sequence[OutputRow] = []
+        if record.state != ExecState.FINISHED or offset < record.output_stored_to:
+            record, rows = await self._database.read(read)
+        chunks: list[link.Chunk] = []
+        for row in rows:
+            if chunks and row.key:
+                break
+            chunks += segments.from_offset(
+                await segments.load(self._store, row), chunks[-1].end if chunks else offset
+            )
+            if row.key:
+                break
+        output = _piece(chunks, offset, record)
+        if record.state == ExecState.FINISHED and output.next_offset >= record.output_stored_to:
+            return Output(output.chunks, max(output.next_offset, record.output_size), record)
+        return output
+
+
+def _piece(chunks: Sequence[link.Chunk], offset: int, record: ExecRow) -> Output:
+    chunks = chunks[:_MAX_CHUNKS]
+    return Output(chunks, chunks[-1].end if chunks else offset, record)
+
+
+def _check_offset(offset: int) -> None:
+    if offset < 0:
+        raise OutOfRange("INVALID_OFFSET", "an offset cannot be negative")

@@ -1,0 +1,82 @@
+"""What a sandbox is made from."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from moorage_server.errors import InvalidArgument
+from moorage_server.sandbox.commands import check_env
+from moorage_server.workspace.paths import parse_path
+from moorage_server.workspace.rules import PathRules
+
+DEFAULT_NAME = "default"
+MAX_LIST_ITEMS = 100
+_LABEL_KEY = re.compile(r"[A-Za-z0-9][A-Za-z0-9._/-]{0,127}")
+_LABEL_VALUE = re.compile(r"[^\x00-\x1f\x7f]{0,255}")
+
+
+@dataclass(frozen=True)
+class SandboxSpec:
+    """Build one with `parse`, which gives specs of one meaning one form, so that they compare equal."""
+
+    workspace: str = DEFAULT_NAME
+    template: str = DEFAULT_NAME
+    rules: PathRules = field(default_factory=PathRules)
+    hosts: tuple[str, ...] = ()
+    upstreams: tuple[str, ...] = ()
+    env: Mapping[str, str] = field(default_factory=dict)
+    subtrees: tuple[str, ...] = ()
+
+    @classmethod
+    def parse(
+        cls,
+        workspace: str = "",
+        template: str = "",
+        rules: PathRules | None = None,
+        hosts: Iterable[str] = (),
+        upstreams: Iterable[str] = (),
+        env: Mapping[str, str] | None = None,
+        subtrees: Iterable[str] = (),
+    ) -> Self:
+        directories = _normal("subtrees", (parse_path(path).decode() for path in subtrees))
+        return cls(
+            workspace or DEFAULT_NAME,
+            template or DEFAULT_NAME,
+            rules or PathRules(),
+            _normal("hosts", (host.lower() for host in hosts)),
+            _normal("upstreams", upstreams),
+            check_env(env or {}),
+            () if "" in directories else directories,
+        )
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> Self:
+        return cls.parse(**{**data, "rules": PathRules.from_json(data["rules"])})
+
+    @property
+    def has_network(self) -> bool:
+        return bool(self.hosts or self.upstreams)
+
+    def to_json(self) -> dict[str, Any]:
+        return {**vars(self), "rules": self.rules.to_json()}
+
+
+def _normal(name: str, items: Iterable[str]) -> tuple[str, ...]:
+    unique = tuple(sorted(set(items)))
+    if len(unique) > MAX_LIST_ITEMS:
+        raise InvalidArgument("LIMIT_EXCEEDED", f"the limit is {MAX_LIST_ITEMS} {name}")
+    return unique
+
+
+def check_labels(labels: Mapping[str, str]) -> dict[str, str]:
+    if len(labels) > MAX_LIST_ITEMS:
+        raise InvalidArgument("LIMIT_EXCEEDED", f"the limit is {MAX_LIST_ITEMS} labels")
+    for key, value in labels.items():
+        if not (_LABEL_KEY.fullmatch(key) and _LABEL_VALUE.fullmatch(value)):
+            raise InvalidArgument(
+                "INVALID_LABEL",
+                f"label {key!r}: a key is up to 128 letters, digits and . _ / -, "
+                "and a value is up to 255 characters on one line",
+            )
+    return dict(labels)

@@ -1,0 +1,153 @@
+"""Every setting of the server. Each is a flag, a MOORAGE_* variable and a key in a TOML file, in that order."""
+
+import difflib
+import json
+import os
+import tomllib
+import typing
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    SecretStr,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
+from sqlalchemy import URL
+
+from moorage_server.errors import InvalidArgument
+from moorage_server.lease.settings import LeaseSettings
+from moorage_server.providers.settings import ProviderSettings
+from moorage_server.runner.settings import RunnerSettings
+from moorage_server.sandbox.network.settings import NetworkSettings
+from moorage_server.sandbox.settings import SandboxSettings
+from moorage_server.workspace.content.settings import FileSettings
+from moorage_server.workspace.settings import WorkspaceSettings
+
+
+def _default_home() -> Path:
+    return Path(os.environ.get("XDG_DATA_HOME") or "~/.local/share", "moorage")
+
+
+class ServerSettings(BaseModel):
+    listen: str = Field(default="127.0.0.1:7300", description="HOST:PORT, or unix:PATH for a private socket.")
+    token: SecretStr | None = Field(
+        default=None, description="The token that callers send. TCP requires one."
+    )
+    home: Path = Field(
+        default_factory=_default_home,
+        validate_default=True,
+        description="Holds the default database, store and config.toml: ~/.local/share/moorage.",
+    )
+    database: str = Field(default="", description="sqlite:///PATH or postgresql://USER:PASSWORD@HOST/NAME.")
+    database_connections: int = Field(
+        default=8, gt=0, description="Connections for reading, and as many for writing."
+    )
+    exit_when_idle_seconds: float | None = Field(
+        default=None, gt=0, description="Exit after this long with no call and no machine."
+    )
+    drain_seconds: float = Field(default=5, ge=0, description="How long open calls may go on after SIGTERM.")
+    log_level: Literal["debug", "info", "warning", "error"] = Field(
+        default="info", description="What is logged."
+    )
+
+    @field_validator("home")
+    @classmethod
+    def _absolute(cls, home: Path) -> Path:
+        return home.expanduser().absolute()
+
+    @field_validator("listen")
+    @classmethod
+    def _is_address(cls, listen: str) -> str:
+        host, _, port = listen.rpartition(":")
+        if not (listen.startswith("unix:") or (host and port.isdecimal() and int(port) < 2**16)):
+            raise ValueError("must be HOST:PORT or unix:PATH")
+        return listen
+
+    @field_validator("token")
+    @classmethod
+    def _fits_a_header(cls, token: SecretStr | None) -> SecretStr | None:
+        text = token.get_secret_value().strip() if token else ""
+        if not (text.isascii() and text.isprintable()):
+            raise ValueError("must be printable ASCII")
+        return SecretStr(text) if text else None
+
+
+class Settings(
+    RunnerSettings,
+    NetworkSettings,
+    ProviderSettings,
+    SandboxSettings,
+    LeaseSettings,
+    FileSettings,
+    WorkspaceSettings,
+    ServerSettings,
+):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    @model_validator(mode="after")
+    def _default_places(self) -> Self:
+        self.store = self.store or f"file://{self.home / 'store'}"
+        self.database = (
+            self.database or URL.create("sqlite", database=str(self.home / "moorage.db")).render_as_string()
+        )
+        return self
+
+
+def variable_of(name: str) -> str:
+    return f"MOORAGE_{name.upper()}"
+
+
+def load_settings(flags: Mapping[str, str | None] = {}, config: str | None = None) -> Settings:
+    """`flags` are by setting name, as text. The file is `config`, MOORAGE_CONFIG or config.toml in the home."""
+    given = {name: text for name in Settings.model_fields if (text := os.environ.get(variable_of(name)))}
+    given |= {name: text for name, text in flags.items() if text is not None}
+    path = config or os.environ.get("MOORAGE_CONFIG")
+    default_path = Path(given.get("home") or _default_home(), "config.toml").expanduser()
+    values = _read_toml(Path(path or default_path)) if path or os.path.exists(default_path) else {}
+    try:
+        return Settings.model_validate(values | {name: _parse(name, text) for name, text in given.items()})
+    except ValidationError as error:
+        # Without the values, which may be secrets.
+        raise _invalid(
+            "; ".join(_problem(problem["loc"], problem["type"], problem["msg"]) for problem in error.errors())
+        ) from None
+
+
+def _problem(place: tuple[int | str, ...], kind: str, message: str) -> str:
+    name = ".".join(map(str, place))
+    if kind != "extra_forbidden":
+        return f"setting {name}: {message.removeprefix('Value error, ')}"
+    alike = difflib.get_close_matches(name, Settings.model_fields, n=1)
+    return f"there is no setting {name}" + (f": did you mean {alike[0]}?" if alike else "")
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise _invalid(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise _invalid(f"{path} is not UTF-8: save it with that encoding") from None
+    except tomllib.TOMLDecodeError as error:
+        raise _invalid(f"{path} is not valid TOML: {error}") from None
+
+
+def _parse(name: str, text: str) -> object:
+    """A table is JSON. A list is JSON, or items separated by commas."""
+    kind = typing.get_origin(Settings.model_fields[name].annotation)
+    if kind is list and not text.lstrip().startswith("["):
+        return [item.strip() for item in text.split(",") if item.strip()]
+    try:
+        return json.loads(text) if kind in (list, dict) else text
+    except json.JSONDecodeError as error:
+        raise _invalid(f"setting {name} is not valid JSON: {error}") from None
+
+
+def _invalid(message: str) -> InvalidArgument:
+    return InvalidArgument("INVALID_SETTING", message)

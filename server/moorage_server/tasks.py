@@ -1,0 +1,65 @@
+"""Tasks that have an owner, and loops that outlast their failures."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import AsyncGenerator, AsyncIterator, Coroutine, Iterator
+from typing import Any, TypeVar
+
+from moorage_server.errors import Failure
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+
+@contextlib.contextmanager
+def surviving(activity: str) -> Iterator[None]:
+    """For one round of a background loop: a failure is logged, and the next round tries again."""
+    try:
+        yield
+    except Failure as failure:
+        log.warning("%s: %s", activity, failure.message)
+    except Exception:
+        log.exception("%s failed", activity)
+
+
+@contextlib.asynccontextmanager
+async def owned(work: Coroutine[Any, Any, T]) -> AsyncIterator[asyncio.Task[T]]:
+    """Run `work` beside the block, and end it with the block. Its outcome matters only if the block asks.
+
+    Unlike a task group it never cancels the block, so a generator may yield inside it.
+    """
+    task = asyncio.create_task(work)
+    task.add_done_callback(lambda _: task.cancelled() or task.exception())
+    try:
+        yield task
+    finally:
+        if task.cancel():
+            await asyncio.wait([task])
+
+
+async def first_of(*works: Coroutine[Any, Any, T]) -> T:
+    """The result or error of whichever ends first. The others are cancelled and waited for."""
+    async with contextlib.AsyncExitStack() as stack:
+        tasks = [await stack.enter_async_context(owned(work)) for work in works]
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        return next(task for task in tasks if task in done).result()
+
+
+async def alongside(items: AsyncGenerator[T], work: Coroutine[Any, Any, None]) -> AsyncGenerator[T]:
+    """The items, with `work` running beside them. If it fails, so does the iteration."""
+
+    async def next_item() -> T | None:
+        return await anext(items, None)
+
+    async with contextlib.aclosing(items), owned(work) as worker:
+        while True:
+            async with owned(next_item()) as fetching:
+                await asyncio.wait([worker, fetching], return_when=asyncio.FIRST_COMPLETED)
+                if worker.done():
+                    worker.result()
+                item = await fetching
+            if item is None:
+                return
+            yield item
