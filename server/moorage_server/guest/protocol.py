@@ -8,6 +8,8 @@ frames of `records`, up to one that is `done`. `connect` and `accept` turn the c
 import struct
 
 VERSION = 1
+READY = b"ready"
+"""What a guest tells the provider that started it."""
 
 FRAME_LENGTH = struct.Struct(">I")
 MAX_FRAME_BYTES = 16 << 20
@@ -50,7 +52,7 @@ def pack_record(
 
 
 def unpack_records(packed: bytes) -> list[Record]:
-    records = []
+    records: list[Record] = []
     position = 0
     while position < len(packed):
         path_start = position + RECORD.size

@@ -53,6 +53,12 @@ class ProviderSettings(BaseModel):
     hidden_paths: list[str] = Field(
         default_factory=list, description="Directories under the host's /usr that sandboxes must not see."
     )
+    max_watched_directories: int | None = Field(
+        default=None,
+        ge=0,
+        description="The most inotify watches that one tree of a sandbox takes from the user's quota. "
+        "Directories beyond it are scanned after every command.",
+    )
     bubblewrap: str = Field(default="bwrap", description="The bubblewrap program: a name on PATH, or a path.")
 
     _check_paths = field_validator("scratch_directory", "runtime_directory", "cgroup_parent")(_absolute)

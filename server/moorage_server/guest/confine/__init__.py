@@ -1,0 +1,1 @@
+"""What the guest does once, before any command, where the provider lets it mount."""

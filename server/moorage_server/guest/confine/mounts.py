@@ -1,0 +1,111 @@
+"""Build the commands' view of the filesystem, and leave the one that the interpreter started in."""
+
+from __future__ import annotations
+
+import os
+
+from moorage_server.guest import linux, protocol
+from moorage_server.guest.errors import Ignoring
+from moorage_server.guest.linux import MS_BIND, MS_NODEV, MS_NOEXEC, MS_NOSUID, MS_RDONLY, MS_REC, mount
+
+# The provider mounts the template at ROOT and, if the volume is on disk, that at VOLUME.
+ROOT = b"/machine"
+VOLUME = b"/volume"
+
+_PLACES = {
+    b"/home": protocol.HOME.encode(),
+    b"/tmp": b"/tmp",
+    b"/var-tmp": b"/var/tmp",
+    b"/shm": b"/dev/shm",
+}
+_MNT_DETACH = 2
+_BYTES_PER_INODE = 4096
+
+
+def enter(memory_volume_mb: int | None, read_only: list[bytes], writable: bytes | None) -> int:
+    """Return the guest's own view of the volume: writable throughout, and reachable by no path.
+
+    `writable` is the directory of the workspace that commands may change: empty for all, None for none.
+    """
+    linux.call("unshare", linux.CLONE_NEWNS)
+    _make_volume(memory_volume_mb)
+    mount(ROOT, ROOT, MS_BIND | MS_REC)
+    for place in (b"/proc", b"/dev"):
+        os.mkdir(ROOT + place)
+        mount(place, ROOT + place, MS_BIND | MS_REC)
+    for part, place in _PLACES.items():
+        os.mkdir(VOLUME + part)
+        os.chmod(VOLUME + part, 0o755 if part == b"/home" else 0o1777)
+        os.makedirs(ROOT + place, exist_ok=True)
+        mount(VOLUME + part, ROOT + place, MS_BIND)
+    _mount_workspace(read_only, writable)
+    _restrict(ROOT + b"/dev", MS_RDONLY)
+    _restrict(ROOT, MS_RDONLY)
+    # A command named /proc/self/fd/N/program would otherwise hold its own file through the writable view.
+    _restrict(VOLUME, MS_NOEXEC)
+
+    volume = os.open(VOLUME, os.O_RDONLY | os.O_DIRECTORY)
+    os.chdir(ROOT)
+    linux.syscall("pivot_root", b".", b".")
+    linux.call("umount2", b".", _MNT_DETACH)
+    os.chdir("/")
+    return volume
+
+
+def fixed_directories(read_only: list[bytes], writable: bytes | None) -> list[bytes]:
+    """The directories that are mount points, parents first. Nobody can move or remove them."""
+    fixed = set()
+    for path in [*read_only, writable or b""]:
+        while path:
+            fixed.add(path)
+            path = path.rpartition(b"/")[0]
+    return sorted(fixed)
+
+
+def _make_volume(memory_mb: int | None) -> None:
+    if memory_mb is None:
+        mount(VOLUME, VOLUME, MS_BIND)
+        return
+    os.mkdir(VOLUME)
+    # Inodes take memory beyond `size`, about a quarter as much again at this count.
+    size = memory_mb << 20
+    options = b"size=%d,nr_inodes=%d,mode=755" % (size, size // _BYTES_PER_INODE)
+    # On tmpfs, the access time is the only trace that a write through mmap always leaves.
+    mount(b"tmpfs", VOLUME, MS_NOSUID | MS_NODEV | linux.MS_STRICTATIME, b"tmpfs", options)
+    _remove_shared_memory_with_its_users()
+
+
+def _remove_shared_memory_with_its_users() -> None:
+    # Only newer kernels let a user namespace set this.
+    with Ignoring(OSError), open("/proc/sys/kernel/shm_rmid_forced", "wb") as setting:
+        setting.write(b"1")
+
+
+def _mount_workspace(read_only: list[bytes], writable: bytes | None) -> None:
+    source, target = VOLUME + b"/workspace/", ROOT + protocol.WORKSPACE.encode() + b"/"
+    os.mkdir(source)
+    os.mkdir(target)
+    fixed = fixed_directories(read_only, writable)
+    if fixed:
+        # The kernel refuses to move a directory that is a mount point anywhere in the namespace. These
+        # mounts are covered by the real view, so files still move in and out of them without EXDEV.
+        mount(source, target, MS_BIND)
+        for path in fixed:
+            os.mkdir(source + path)
+        for path in reversed(fixed):
+            mount(source + path, target + path, MS_BIND)
+    mount(source, target, MS_BIND)
+    if writable != b"":
+        _restrict(target, MS_RDONLY)
+    if writable:
+        mount(source + writable, target + writable, MS_BIND)
+    # Last, so that a read-only subtree covers a write prefix inside it.
+    for path in sorted(read_only):
+        mount(source + path, target + path, MS_BIND)
+        _restrict(target + path, MS_RDONLY)
+
+
+def _restrict(target: bytes, flags: int) -> None:
+    # Flags that a more privileged namespace set must be repeated, or the kernel refuses.
+    kept = os.statvfs(target).f_flag & (MS_RDONLY | MS_NOEXEC)
+    mount(None, target, linux.MS_REMOUNT | MS_BIND | MS_NOSUID | MS_NODEV | kept | flags)

@@ -1,0 +1,185 @@
+"""Start a command's process."""
+
+from __future__ import annotations
+
+import errno
+import fcntl
+import os
+import struct
+
+from moorage_server.guest import linux, protocol
+from moorage_server.guest.execs import processes, shells
+from moorage_server.guest.execs.shells import Shell
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import signal
+
+    from moorage_server.guest.channel import Message
+else:
+    import _signal as signal
+
+_WORKSPACE = protocol.WORKSPACE.encode()
+_TIOCSWINSZ = 0x5414
+_LINE_FD = 60
+_FIRST_PRIVATE_FD = 64
+_MAX_ARGUMENT_BYTES = 128 * 1024 - 1
+_SIGNALS = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}
+
+
+class CannotStart(Exception):
+    def __init__(self, exit_code: int, subject: bytes, problem: str, out_of_processes: bool = False) -> None:
+        self.exit_code = exit_code
+        self.message = b"moorage: " + subject[:4096] + b": " + problem.encode() + b"\n"
+        self.out_of_processes = out_of_processes
+
+
+def default_environment(template: dict[str, str]) -> dict[bytes, bytes]:
+    defaults = {
+        "PATH": f"{protocol.HOME}/.local/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
+        "HOME": protocol.HOME,
+        "USER": protocol.USER,
+        "LOGNAME": protocol.USER,
+        "SHELL": "/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh",
+        "LANG": "C.UTF-8",
+    }
+    return {name.encode(): value.encode() for name, value in (defaults | template).items()}
+
+
+def set_terminal_size(fd: int, size: list[int]) -> None:
+    rows, columns = (min(max(count, 0), 0xFFFF) for count in size)
+    fcntl.ioctl(fd, _TIOCSWINSZ, struct.pack("4H", rows, columns, 0, 0))
+
+
+class Launch:
+    """The process, and the guest's ends of its streams, which the caller then owns."""
+
+    def __init__(self, command: Message, defaults: dict[bytes, bytes], shell: Shell | None) -> None:
+        self.outputs: dict[int, int] = {}
+        """The stream of each descriptor."""
+        self.stdin: int | None = None
+        self.shell_report: int | None = None
+        self._command = command
+        self._shell = shell
+        self._actions: list[tuple[int, int, int] | tuple[int, int, str, int, int]] = []
+        self._lent: list[int] = []
+        self.environment = self._environment(defaults)
+        try:
+            self.environment[b"PWD"] = self._enter_directory()
+            self._connect_streams()
+            self.mark = processes.next_mark()
+            self.pid = self._spawn(self._arguments(defaults[b"SHELL"]))
+        except BaseException as error:
+            self._lent += [fd for fd in (*self.outputs, self.stdin, self.shell_report) if fd is not None]
+            if isinstance(error, (OSError, ValueError)):
+                raise CannotStart(126, b"cannot start the command", str(error)) from error
+            raise
+        finally:
+            os.chdir("/")
+            for fd in self._lent:
+                os.close(fd)
+
+    def _environment(self, defaults: dict[bytes, bytes]) -> dict[bytes, bytes]:
+        merged: dict[bytes, bytes | None] = {b"TERM": b"xterm-256color"} if self._command["terminal"] else {}
+        merged.update(defaults)
+        if self._shell is not None:
+            merged.update(self._shell.state.variables)
+        merged.update((name.encode(), value.encode()) for name, value in self._command["env"].items())
+        return {name: value for name, value in merged.items() if value is not None}
+
+    def _enter_directory(self) -> bytes:
+        asked = self._command["cwd"]
+        remembered = self._shell.state.cwd if self._shell and not asked else None
+        path = os.path.join(_WORKSPACE, asked.encode() if asked else remembered or b"")
+        try:
+            os.chdir(path)
+            # By way of /proc/self/fd, a path can lead into the guest's writable view of the workspace.
+            if not linux.cwd_is_reachable():
+                raise OSError(errno.EACCES, os.strerror(errno.EACCES))
+        except OSError as error:
+            problem = f"cannot be the working directory: {error.strerror}"
+            if self._shell is not None and remembered:
+                # Running the command elsewhere unasked could do harm.
+                problem += f"; nothing was run, and the shell is back in {protocol.WORKSPACE}"
+                self._shell.state.cwd = _WORKSPACE
+                self._shell.save()
+            raise CannotStart(126, path, problem) from error
+        return os.path.normpath(path)
+
+    def _connect_streams(self) -> None:
+        if self._command["terminal"]:
+            master, terminal = os.openpty()
+            self._lent.append(terminal)
+            self.outputs[master] = protocol.STDOUT
+            self.stdin = os.dup(master)
+            set_terminal_size(master, self._command["terminal"])
+            # Opened by name after setsid, it becomes the controlling terminal.
+            self._actions.append((os.POSIX_SPAWN_OPEN, 0, os.ttyname(terminal), os.O_RDWR, 0))
+            self._actions += [(os.POSIX_SPAWN_DUP2, 0, 1), (os.POSIX_SPAWN_DUP2, 0, 2)]
+        else:
+            if self._command["stdin"] or self._command["keep_stdin_open"]:
+                theirs, self.stdin = os.pipe()
+                self._lend(theirs, 0)
+            else:
+                self._actions.append((os.POSIX_SPAWN_OPEN, 0, "/dev/null", os.O_RDONLY, 0))
+            for stream in (protocol.STDOUT, protocol.STDERR):
+                ours, theirs = os.pipe()
+                self.outputs[ours] = stream
+                self._lend(theirs, stream)
+        for fd in (*self.outputs, self.stdin):
+            if fd is not None:
+                os.set_blocking(fd, False)
+
+    def _lend(self, fd: int, number: int) -> None:
+        self._lent.append(fd)
+        self._actions.append((os.POSIX_SPAWN_DUP2, fd, number))
+
+    def _lend_text(self, text: bytes, number: int) -> int:
+        with open(os.memfd_create("moorage"), "wb") as file:
+            file.write(text)
+            # Above the numbers that are lent, so that one `dup2` cannot overwrite the source of the next.
+            fd = fcntl.fcntl(file, fcntl.F_DUPFD_CLOEXEC, _FIRST_PRIVATE_FD)
+        self._lend(fd, number)
+        return fd
+
+    def _arguments(self, interpreter: bytes) -> list[bytes]:
+        if self._command["line"] is None:
+            return [argument.encode() for argument in self._command["argv"]] or [b""]
+        line = self._command["line"].encode()
+        if len(line) > _MAX_ARGUMENT_BYTES:
+            self._lend_text(line, _LINE_FD)
+            line = b". /dev/fd/%d" % _LINE_FD
+        if self._shell is None:
+            return [interpreter, b"-c", line]
+        self._lend_text(self._shell.state.script, shells.RESTORE_FD)
+        self.shell_report = os.dup(self._lend_text(b"", shells.SAVE_FD))
+        return [interpreter, b"-c", shells.PRELUDE, interpreter, line]
+
+    def _spawn(self, arguments: list[bytes]) -> int:
+        program = self._find(arguments[0])
+        try:
+            return os.posix_spawn(
+                program,
+                arguments,
+                self.environment,
+                file_actions=self._actions,
+                setsid=True,
+                setsigdef=_SIGNALS,
+            )
+        except OSError as error:
+            if error.errno == errno.ENOEXEC and program != b"/bin/sh":
+                # As a shell treats a script with no first line.
+                return self._spawn([b"/bin/sh", program, *arguments[1:]])
+            exit_code = 127 if error.errno == errno.ENOENT else 126
+            raise CannotStart(
+                exit_code, arguments[0], str(error.strerror), error.errno == errno.EAGAIN
+            ) from error
+
+    def _find(self, name: bytes) -> bytes:
+        if b"/" in name:
+            return name
+        for directory in self.environment.get(b"PATH", b"").split(b":"):
+            candidate = os.path.join(directory or b".", name)
+            if os.access(candidate, os.X_OK) and os.path.isfile(candidate):
+                return candidate
+        raise CannotStart(127, name, "command not found")

@@ -1,0 +1,61 @@
+"""Tell when the sandbox has run into a limit."""
+
+from __future__ import annotations
+
+import os
+import resource
+
+from moorage_server.guest.execs import processes
+
+_FULL_BELOW_BYTES = 256 << 10
+
+
+def _counter(fd: int | None, name: bytes) -> int:
+    if fd is None:
+        return 0
+    words = os.pread(fd, 4096, 0).split()
+    return int(words[words.index(name) + 1]) if name in words else 0
+
+
+class Pressure:
+    def __init__(
+        self, volume: int, memory_events: int | None, process_events: int | None, max_processes: int | None
+    ) -> None:
+        """The events are a cgroup's files. Without one, `max_processes` is held by a resource limit."""
+        self._volume = volume
+        self._memory_events = memory_events
+        self._process_events = process_events
+        self._max_processes = max_processes
+        self._refused_forks_handled = 0
+        if process_events is None and max_processes is not None:
+            # Nothing counts these refusals. The margin lets the guest see the limit passed instead.
+            ceiling = max_processes + max_processes // 8 + 2
+            hard = resource.getrlimit(resource.RLIMIT_NPROC)[1]
+            ceiling = ceiling if hard == resource.RLIM_INFINITY else min(ceiling, hard)
+            resource.setrlimit(resource.RLIMIT_NPROC, (ceiling, ceiling))
+
+    def memory_kills(self) -> int:
+        return _counter(self._memory_events, b"oom_kill")
+
+    def refused_forks(self) -> int:
+        return _counter(self._process_events, b"max")
+
+    def disk_is_full(self) -> bool:
+        status = os.statvfs(self._volume)
+        out_of_inodes = status.f_files > 0 and status.f_favail == 0
+        return out_of_inodes or status.f_bavail * status.f_frsize < _FULL_BELOW_BYTES
+
+    def process_hog(self) -> int | None:
+        """The mark with the most processes, if the sandbox has run into its limit since the last call."""
+        if self._max_processes is None:
+            return None
+        threshold = self._max_processes
+        if self._process_events is not None:
+            refused = self.refused_forks()
+            if refused == self._refused_forks_handled:
+                return None
+            self._refused_forks_handled = refused
+            # With fewer left, the hog has gone by itself, and the largest would be a bystander.
+            threshold //= 2
+        counts = processes.tasks_by_mark()
+        return max(counts, key=counts.__getitem__) if sum(counts.values()) > threshold else None

@@ -1,0 +1,105 @@
+"""Know which exec each process belongs to, with or without cgroups.
+
+Every exec's processes carry a mark: the hard value of RLIMIT_LOCKS, a limit that Linux stores and hands
+down but has not enforced since 2.4. It survives `setsid`, double forks and a cleared environment, and the
+system call filter lets only the holder of MARK_KEY change it.
+"""
+
+from __future__ import annotations
+
+import os
+import resource
+import struct
+
+from moorage_server.guest import linux
+from moorage_server.guest.errors import Ignoring
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import signal
+else:
+    import _signal as signal
+
+MARK_KEY = int.from_bytes(os.urandom(8)) >> 1
+_FIRST_MARK = 2**62
+_MAX_FREEZE_ROUNDS = 100
+
+
+def next_mark() -> int:
+    """Mark the guest itself, and so what it starts next. A hard limit can only fall, so none repeats."""
+    current = resource.getrlimit(linux.RLIMIT_LOCKS)[1]
+    mark = _FIRST_MARK if current == resource.RLIM_INFINITY else current - 1
+    linux.syscall("prlimit64", 0, linux.RLIMIT_LOCKS, struct.pack("QQ", mark, mark), None, MARK_KEY)
+    return mark
+
+
+def mark_of(pid: int) -> int | None:
+    try:
+        return resource.prlimit(pid, linux.RLIMIT_LOCKS)[1]
+    except OSError:
+        return None
+
+
+def all_commands() -> list[int]:
+    own = os.getpid()
+    return [pid for name in os.listdir("/proc") if name.isdigit() and (pid := int(name)) != own]
+
+
+def any_alive() -> bool:
+    """Orphans become the guest's children, so it has a child as long as any process is left."""
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return False
+    return True
+
+
+def signal_tree(mark: int, number: int) -> set[int]:
+    """Return the processes that it found, zombies included."""
+    found = set()
+    for pid in all_commands():
+        if mark_of(pid) == mark:
+            found.add(pid)
+            with Ignoring(ProcessLookupError):
+                os.kill(pid, number)
+    return found
+
+
+def kill_tree(mark: int) -> bool:
+    """Return whether anything was left to kill."""
+    # Freeze first: in a fork bomb, each death only makes room for a birth.
+    frozen: set[int] = set()
+    for _ in range(_MAX_FREEZE_ROUNDS):
+        found = signal_tree(mark, signal.SIGSTOP)
+        if found <= frozen:
+            break
+        frozen |= found
+    return bool(frozen and signal_tree(mark, signal.SIGKILL))
+
+
+def tasks_by_mark() -> dict[int, int]:
+    """Threads count, as they do towards the limit."""
+    counts: dict[int, int] = {}
+    for pid in all_commands():
+        with Ignoring(OSError):
+            if (mark := mark_of(pid)) is not None:
+                counts[mark] = counts.get(mark, 0) + max(os.stat(f"/proc/{pid}/task").st_nlink - 2, 1)
+    return counts
+
+
+def offer_to_oom_killer() -> None:
+    """Have the kernel choose any command before the guest, however small the command is."""
+    for pid in all_commands():
+        with Ignoring(OSError), open(f"/proc/{pid}/oom_score_adj", "wb", buffering=0) as score:
+            score.write(b"1000")
+
+
+def files_mapped_for_writing() -> set[bytes]:
+    """Writes to these raise no event until the last mapping is gone."""
+    paths = set()
+    for pid in all_commands():
+        with Ignoring(OSError), open(f"/proc/{pid}/maps", "rb") as maps:
+            for line in maps:
+                if b" rw-s " in line or b" rwxs " in line or b" -w-s " in line:
+                    paths.add(line[line.find(b" /") + 1 : -1].replace(b"\\012", b"\n"))
+    return paths

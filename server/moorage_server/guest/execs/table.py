@@ -1,0 +1,141 @@
+"""All the execs of a machine, and the duties of its first process."""
+
+from __future__ import annotations
+
+import os
+
+from moorage_server.guest import loop, protocol
+from moorage_server.guest.errors import Refusal
+from moorage_server.guest.execs import processes
+from moorage_server.guest.execs.execution import Execution
+from moorage_server.guest.execs.pressure import Pressure
+from moorage_server.guest.files.tree import Tree
+from moorage_server.guest.loop import Event, Wait
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import signal
+    from collections.abc import Callable
+
+    from moorage_server.guest.channel import Message
+else:
+    import _signal as signal
+
+_SMALL_OUTPUT_BYTES = 1 << 16
+_MAX_REPORTS_BYTES = 4 << 20
+_FIRST_PATROL_SECONDS = 0.02
+_PATROL_SECONDS = 0.25
+
+
+class ExecTable:
+    def __init__(
+        self, workspace: Tree, home: Tree, environment: dict[bytes, bytes], pressure: Pressure
+    ) -> None:
+        self.workspace = workspace
+        self.home = home
+        self.environment = environment
+        self.pressure = pressure
+        self.on_news: Callable[[], None] = lambda: None
+        """Called when there is something that the driver must act on."""
+        self.started = Event()
+        self.withheld_results = False
+        self._held: dict[str, Execution] = {}
+        self._ever_started: set[str] = set()
+        self._running: dict[int, Execution] = {}
+        """By mark."""
+        self._fresh = False
+
+    def get(self, exec_id: str) -> Execution:
+        if exec_id not in self._held:
+            raise Refusal("no_such_exec")
+        return self._held[exec_id]
+
+    def start(self, exec_id: str, command: Message) -> None:
+        if exec_id in self._ever_started:
+            return
+        if len(self._held) >= protocol.MAX_EXECS:
+            raise Refusal("too_many_execs")
+        execution = self._held[exec_id] = Execution(self, command)
+        self._ever_started.add(exec_id)
+        self.workspace.commands_ran = self.home.commands_ran = self._fresh = True
+        execution.start(command)
+        if execution.launch is not None:
+            self._running[execution.launch.mark] = execution
+            if len(self._running) > 1:
+                for other in self._running.values():
+                    other.had_company = True
+            self.started.fire()
+
+    def finished(self, execution: Execution) -> None:
+        if execution.launch is not None:
+            del self._running[execution.launch.mark]
+        self.on_news()
+
+    def forget(self, exec_id: str) -> None:
+        if exec_id in self._held and self._held[exec_id].result is not None:
+            del self._held[exec_id]
+
+    def reports(self) -> list[Message]:
+        reports = []
+        room = _MAX_REPORTS_BYTES
+        self.withheld_results = False
+        for exec_id, execution in self._held.items():
+            log, result, output = execution.output, execution.result, None
+            if result is not None and room <= 0:
+                # It counts as running until the driver has forgotten some, so that a frame can hold all.
+                self.withheld_results, result = True, None
+            if result is not None:
+                chunks, end = log.read(log.released, _SMALL_OUTPUT_BYTES)
+                output = chunks if end == log.size else None
+                room -= sum(len(path) + 5 for path in result["reads"])
+                room -= sum(len(data) + 32 for _, _, data in output or ())
+            reports.append(
+                {
+                    "id": exec_id,
+                    "released": log.released,
+                    "drainable": log.drainable,
+                    "needs_drain": log.needs_drain,
+                    "result": result,
+                    "output": output,
+                }
+            )
+        return reports
+
+    def stop_process_hog(self) -> None:
+        if (mark := self.pressure.process_hog()) is not None:
+            if mark in self._running:
+                self._running[mark].stop("process_limit")
+            processes.kill_tree(mark)
+
+    async def reap(self) -> None:
+        wakeups, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+        while True:
+            await Wait(readable=wakeups)
+            os.read(wakeups, 65536)
+            try:
+                while child := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+                    # The mark can be read only until the process is reaped.
+                    owner = self._running.get(processes.mark_of(child.si_pid) or 0)
+                    ended = os.wait4(child.si_pid, 0)
+                    if owner is not None:
+                        owner.reaped(*ended)
+                    if loop.slice_is_over():
+                        await loop.pause()
+            except ChildProcessError:
+                if not self._running:
+                    self.on_news()
+
+    async def patrol(self) -> None:
+        """Look after the limits while any process lives. It leaves short commands alone."""
+        while True:
+            if not processes.any_alive():
+                await Wait(event=self.started)
+            if not self._fresh:
+                await Wait(event=self.started, seconds=_PATROL_SECONDS)
+            if self._fresh:
+                await Wait(seconds=_FIRST_PATROL_SECONDS)
+                self._fresh = False
+                processes.offer_to_oom_killer()
+            self.stop_process_hog()

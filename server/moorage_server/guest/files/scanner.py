@@ -1,0 +1,159 @@
+"""Bring the index up to date with the disk, looking only where something may have changed."""
+
+from __future__ import annotations
+
+import os
+from binascii import crc32
+from stat import S_ISDIR, S_ISLNK, S_ISREG
+
+from moorage_server.guest import loop
+from moorage_server.guest.files.directories import RACES, READ, Directories, join, split
+from moorage_server.guest.files.index import UNKNOWN, Index, Seen, describe
+from moorage_server.guest.files.watcher import DEEP, LIST, UNOBSERVED, WRITTEN, Watcher
+from moorage_server.guest.protocol import CHUNK_BYTES, MAX_PATH_BYTES
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+# A scan of the whole tree counts as cheap up to this many entries, plus some for each one that changed.
+_CHEAP_SCAN = 500
+_CHEAP_SCAN_PER_CHANGE = 4
+
+
+class Scanner:
+    def __init__(
+        self, directories: Directories, index: Index, watcher: Watcher, excluded: bytes | None
+    ) -> None:
+        self.queue: dict[bytes, int] = {}
+        """Shared, so that a scan that is broken off loses nothing."""
+        self._directories = directories
+        self._index = index
+        self._watcher = watcher
+        self._excluded = excluded
+        # A write to a file with several names is reported for one name only.
+        self._linked: set[bytes] = set()
+        self._found_new_link = False
+
+    def suspect(self, path: bytes, closeness: int) -> None:
+        self.queue[path] = self.queue.get(path, 0) | closeness
+
+    async def settle(self, resume: Callable[[], None]) -> None:
+        """Look at all that the events so far point to. `resume` raises if the work is to be broken off."""
+        resume()
+        self._watcher.drain()
+        suspects, self._watcher.suspects = self._watcher.suspects, {}
+        if suspects:
+            for path in self._linked:
+                self.suspect(path, UNOBSERVED)
+        for path, closeness in suspects.items():
+            self.suspect(path, closeness)
+        await self._work(resume)
+
+    async def scan(self, resume: Callable[[], None], thorough: bool) -> None:
+        """Also look where no event would point."""
+        self._watcher.unwatched &= self._index.directories.keys()
+        for path in self._watcher.unwatched:
+            self.suspect(path, LIST | UNOBSERVED)
+        await self.settle(resume)
+        # Any new name may have been a hard link, written through and then removed. No event tells.
+        affordable = _CHEAP_SCAN + _CHEAP_SCAN_PER_CHANGE * len(self._index.pending)
+        if self._found_new_link or (
+            self._watcher.names_were_made and (thorough or self._index.size() <= affordable)
+        ):
+            self._watcher.names_were_made = False
+            self.suspect(b"", DEEP)
+            await self._work(resume)
+            self._found_new_link = False
+
+    def look_again(self, path: bytes) -> None:
+        """Without waiting for events: at the path, what is above it and what is beneath."""
+        self._directories.forget()
+        names = path.split(b"/")
+        for depth in range(1, len(names)):
+            self.examine(b"/".join(names[:depth]))
+        self.examine(path, DEEP)
+        while self.queue:
+            self.examine(*self.queue.popitem())
+
+    async def _work(self, resume: Callable[[], None]) -> None:
+        while self.queue:
+            self.examine(*self.queue.popitem())
+            if loop.slice_is_over():
+                await loop.pause()
+                resume()
+
+    def examine(self, path: bytes, closeness: int = 0) -> None:
+        """Compare one path with the index. A directory's children are queued."""
+        try:
+            self._examine(path, closeness)
+        except OSError as error:
+            # What raced with the look has an event of its own.
+            if error.errno not in RACES:
+                self.suspect(path, closeness)
+                raise
+
+    def _examine(self, path: bytes, closeness: int) -> None:
+        if path:
+            if split(path)[0] not in self._index.directories:
+                return
+            known = self._index.get(path)
+            status = self._directories.stat(path)
+            if status is None or not S_ISDIR(status.st_mode):
+                self._examine_leaf(path, closeness, known, status)
+                return
+            if known is None or not S_ISDIR(known[0]):
+                closeness |= DEEP
+            if (seen := describe(status)) != known:
+                self._index.change(path, seen)
+        if closeness & (LIST | DEEP):
+            self._queue_children(path, closeness & (DEEP | UNOBSERVED))
+
+    def _queue_children(self, path: bytes, closeness: int) -> None:
+        directory = self._directories.open(path)
+        # Watch, then list: a name is either listed or reported.
+        self._watcher.watch(path, directory)
+        for name in self._index.directories[path].keys() | map(os.fsencode, os.listdir(directory)):
+            child = join(path, name)
+            if child != self._excluded and len(child) <= MAX_PATH_BYTES:
+                self.suspect(child, closeness)
+
+    def _examine_leaf(
+        self, path: bytes, closeness: int, known: Seen | None, status: os.stat_result | None
+    ) -> None:
+        if status is None or status.st_nlink < 2:
+            self._linked.discard(path)
+        elif path not in self._linked:
+            self._linked.add(path)
+            self._found_new_link = True
+        # Sockets and FIFOs count as absent.
+        if status is None or not (S_ISREG(status.st_mode) or S_ISLNK(status.st_mode)):
+            if known is not None:
+                self._index.change(path, None)
+            return
+        if len(path) > MAX_PATH_BYTES:
+            return
+        seen = describe(status)
+        if known is None or seen[:3] != known[:3]:
+            self._index.change(path, seen)
+            return
+        opened = known[5] == UNKNOWN or seen[5] != known[5]
+        if closeness & WRITTEN or seen[4] != known[4] or (closeness & UNOBSERVED and opened):
+            if known[3] != UNKNOWN and self._checksum(path, status) == known[3]:
+                self._index.put(path, describe(status, known[3]))
+            else:
+                self._index.change(path, seen)
+
+    def _checksum(self, path: bytes, status: os.stat_result) -> int:
+        parent, name = split(path)
+        if S_ISLNK(status.st_mode):
+            return crc32(os.readlink(name, dir_fd=self._directories.open(parent)))
+        self._watcher.expect_own_read(path)
+        fd = os.open(name, READ, dir_fd=self._directories.open(parent))
+        try:
+            checksum = 0
+            for offset in range(0, status.st_size, CHUNK_BYTES):
+                checksum = crc32(os.read(fd, min(CHUNK_BYTES, status.st_size - offset)), checksum)
+            return checksum
+        finally:
+            os.close(fd)

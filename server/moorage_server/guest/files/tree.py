@@ -1,0 +1,121 @@
+"""One tree's working copy."""
+
+from __future__ import annotations
+
+import os
+from stat import S_ISLNK, S_ISREG
+
+from moorage_server.guest.errors import Hangup, Ignoring
+from moorage_server.guest.files.directories import Directories
+from moorage_server.guest.files.index import Index, describe
+from moorage_server.guest.files.scanner import Scanner
+from moorage_server.guest.files.watcher import Reads, Watcher
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+
+class Displaced:
+    """A local version that lost to an acknowledged one. A deletion has no `name`."""
+
+    def __init__(self, path: bytes, name: bytes | None) -> None:
+        self.path = path
+        self.name = name
+        self.batch = 0
+
+
+class Tree:
+    def __init__(
+        self,
+        place: bytes,
+        root: int,
+        staging: int,
+        *,
+        fixed: list[bytes],
+        excluded: bytes | None,
+        max_watches: int | None,
+    ) -> None:
+        self.place = place
+        """Where commands see it."""
+        self.staging = staging
+        """A private directory on the same mount, for files on their way in and displaced ones."""
+        self.fixed = frozenset(fixed)
+        self.excluded = excluded
+        self.directories = Directories(root)
+        self.index = Index()
+        self.watcher = Watcher(excluded, max_watches)
+        self.scanner = Scanner(self.directories, self.index, self.watcher, excluded)
+        self.displaced: list[Displaced] = []
+        self.base = 0
+        self.last_batch = 0
+        self.commands_ran = False
+        """Since the last scan began."""
+        self._turn = 0
+        self._staged = 0
+
+        self.watcher.watch(b"", root)
+        for path in fixed:
+            directory = self.directories.open(path)
+            self.index.put(path, describe(os.fstat(directory)))
+            self.index.implied.add(path)
+            self.watcher.watch(path, directory)
+
+    def changed(self) -> bool:
+        """Whether there are known changes, or events that point to some."""
+        return self.changed_unseen() or bool(self.index.pending or self.displaced)
+
+    def changed_unseen(self) -> bool:
+        self.watcher.drain()
+        return bool(self.watcher.suspects or self.scanner.queue)
+
+    def needs_polling(self) -> bool:
+        return self.commands_ran and bool(self.watcher.unwatched)
+
+    def take_turn(self) -> Callable[[], None]:
+        """Break off the collect or update in progress, whose server may have stalled for good.
+
+        The one that takes over calls the result after every await, to learn the same of itself.
+        """
+        self._turn = turn = self._turn + 1
+
+        def resume() -> None:
+            if turn != self._turn:
+                raise Hangup
+            self.directories.forget()
+
+        return resume
+
+    def staging_name(self) -> bytes:
+        self._staged += 1
+        return b"%d" % self._staged
+
+    def keep_displaced(self, path: bytes, name: bytes) -> None:
+        mode = os.lstat(name, dir_fd=self.staging).st_mode
+        # A command may have put something else there at the last moment.
+        if S_ISREG(mode) or S_ISLNK(mode):
+            self.displaced.append(Displaced(path, name))
+
+    def acknowledge(self, batch: int) -> None:
+        self.index.acknowledge(batch)
+        for version in self.displaced:
+            if version.batch == batch and version.name is not None:
+                os.unlink(version.name, dir_fd=self.staging)
+        self.displaced = [version for version in self.displaced if version.batch != batch]
+
+    def begin_reads(self) -> Reads:
+        if not self.watcher.reports_reads:
+            # Events for reads slow every reader down, so they are off until first asked for.
+            self.watcher.reports_reads = True
+            self.directories.forget()
+            for path in self.index.directories:
+                with Ignoring(OSError):
+                    self.watcher.watch(path, self.directories.open(path))
+        self.watcher.drain()
+        self.watcher.readers.append(reads := Reads())
+        return reads
+
+    def end_reads(self, reads: Reads) -> None:
+        self.watcher.drain()
+        self.watcher.readers.remove(reads)
+        reads.truncated |= bool(self.watcher.unwatched)

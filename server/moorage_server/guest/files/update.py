@@ -1,0 +1,274 @@
+"""Apply acknowledged changes to a tree. Where one meets a local change, it wins and that is kept aside."""
+
+from __future__ import annotations
+
+import errno
+import os
+from binascii import crc32
+from stat import S_ISDIR
+
+from moorage_server.guest import protocol
+from moorage_server.guest.channel import Channel
+from moorage_server.guest.errors import Ignoring, Refusal
+from moorage_server.guest.files.directories import CREATE, RACES, split
+from moorage_server.guest.files.index import ABSENT, Pending, describe
+from moorage_server.guest.files.tree import Displaced, Tree
+from moorage_server.guest.files.watcher import DEEP, UNOBSERVED
+from moorage_server.guest.protocol import Record
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+_ATTEMPTS = 5
+
+
+class _Staged:
+    """A file or symlink is made out of sight and renamed into place, so no command sees half of it."""
+
+    def __init__(self, record: Record, name: bytes) -> None:
+        _, _, self.mode, _, self.mtime_ns, self.path, _ = record
+        self.name = name
+        self.fd: int | None = None
+        self.checksum = 0
+
+
+class Update:
+    def __init__(self, tree: Tree, acknowledged: int | None, busy: Callable[[], bool]) -> None:
+        self._tree = tree
+        self._index = tree.index
+        self._directories = tree.directories
+        self._acknowledged = acknowledged
+        self._busy = busy
+        self._resume = tree.take_turn()
+        self._staged: _Staged | None = None
+        self._touched: set[bytes] = set()
+        """Directories whose mtime the guest has disturbed."""
+        self._quiet = False
+
+    async def run(self, channel: Channel | None, base: int) -> None:
+        if channel is not None:
+            try:
+                await self._receive(channel)
+            finally:
+                self._drop_staged()
+        # Last: had the update failed, the batch would have to be reported again.
+        if self._acknowledged is not None:
+            self._tree.acknowledge(self._acknowledged)
+        self._tree.base = base
+
+    async def _receive(self, channel: Channel) -> None:
+        tree = self._tree
+        if tree.needs_polling():
+            await tree.scanner.scan(self._resume, thorough=False)
+        failure = None
+        done = False
+        while not done:
+            frame = await channel.receive()
+            done = frame["done"]
+            # After a failure the rest is still read, since the server listens only once it has sent all.
+            if failure is None:
+                await tree.scanner.settle(self._resume)
+                try:
+                    self._apply_frame(frame["records"])
+                except OSError as error:
+                    failure = error
+        # So that the guest's own events do not make the tree look dirty.
+        await tree.scanner.settle(self._resume)
+        if failure is not None:
+            raise Refusal("volume_full") if failure.errno in (errno.ENOSPC, errno.EDQUOT) else failure
+
+    def _apply_frame(self, records: bytes) -> None:
+        # With no command alive, nothing can change behind the guest's back until it next awaits.
+        self._quiet = not self._busy() and not self._tree.changed_unseen()
+        try:
+            for record in protocol.unpack_records(records):
+                self._apply(record)
+        finally:
+            self._restore_mtimes()
+            self._tree.watcher.drain(discard=self._quiet)
+
+    def _apply(self, record: Record) -> None:
+        kind, flags, mode, _, mtime_ns, path, data = record
+        if kind == protocol.DELETED:
+            self._persist(path, lambda: self._delete(path))
+        elif kind == protocol.DIRECTORY:
+            self._persist(path, lambda: self._set_directory(path, mode, mtime_ns))
+        else:
+            if kind != protocol.CONTINUATION:
+                self._staged = _Staged(record, self._tree.staging_name())
+            staged = self._staged
+            assert staged is not None
+            self._stage(staged, kind, data)
+            if not flags & protocol.CONTINUED:
+                self._seal(staged)
+                self._persist(staged.path, lambda: self._install(staged))
+                self._drop_staged()
+
+    def _persist(self, path: bytes, step: Callable[[], None]) -> None:
+        """Take the step, and again if a command changed the path under it."""
+        if path.partition(b"/")[0] == self._tree.excluded:
+            return
+        for attempts_left in reversed(range(_ATTEMPTS)):
+            try:
+                if not self._quiet:
+                    self._tree.scanner.examine(path, UNOBSERVED if self._tree.watcher.unwatched else 0)
+                step()
+                return
+            except OSError as error:
+                if error.errno not in RACES or not attempts_left:
+                    raise
+            self._restore_mtimes()
+            self._tree.scanner.look_again(path)
+
+    def _stage(self, staged: _Staged, kind: int, data: bytes) -> None:
+        staged.checksum = crc32(data, staged.checksum)
+        if kind == protocol.SYMLINK:
+            os.symlink(data, staged.name, dir_fd=self._tree.staging)
+            return
+        if staged.fd is None:
+            staged.fd = os.open(staged.name, CREATE, 0o600, dir_fd=self._tree.staging)
+        while data:
+            data = data[os.write(staged.fd, data) :]
+
+    def _seal(self, staged: _Staged) -> None:
+        # An access time of zero shows whether the file has been opened since.
+        times = (0, staged.mtime_ns)
+        if staged.fd is None:
+            os.utime(staged.name, ns=times, dir_fd=self._tree.staging, follow_symlinks=False)
+        else:
+            os.fchmod(staged.fd, staged.mode)
+            os.utime(staged.fd, ns=times)
+            # Before the rename: a program that is open for writing cannot be run.
+            os.close(staged.fd)
+            staged.fd = None
+
+    def _drop_staged(self) -> None:
+        if (staged := self._staged) is not None:
+            self._staged = None
+            if staged.fd is not None:
+                os.close(staged.fd)
+            with Ignoring(FileNotFoundError):
+                os.unlink(staged.name, dir_fd=self._tree.staging)
+
+    def _install(self, staged: _Staged) -> None:
+        path = staged.path
+        if path in self._tree.fixed:
+            self._delete(path)
+            return
+        parent, name = split(path)
+        self._make_parents(parent)
+        if path in self._index.directories or self._is_dirty(path):
+            self._remove(path, spare=False)
+        made = describe(os.lstat(staged.name, dir_fd=self._tree.staging))
+        directory = self._directories.open(parent)
+        self._touched.add(parent)
+        os.rename(staged.name, name, src_dir_fd=self._tree.staging, dst_dir_fd=directory)
+        self._staged = None
+        # The rename changed the ctime. The rest is from before it, when no command could have written.
+        status = self._directories.stat(path)
+        self._index.put(path, (*made[:3], staged.checksum, describe(status)[4] if status else 0, 0))
+        self._index.pending.pop(path, None)
+
+    def _set_directory(self, path: bytes, mode: int, mtime_ns: int) -> None:
+        if path not in self._index.directories:
+            self._make_parents(split(path)[0])
+            self._make_directory(path)
+        directory = self._directories.open(path)
+        os.fchmod(directory, mode)
+        os.utime(directory, ns=(0, mtime_ns))
+        self._index.put(path, describe(os.fstat(directory)))
+        self._index.pending.pop(path, None)
+        self._index.implied.discard(path)
+
+    def _make_parents(self, path: bytes) -> None:
+        missing = []
+        while path not in self._index.directories:
+            missing.append(path)
+            path = split(path)[0]
+        for path in reversed(missing):
+            self._make_directory(path)
+            self._index.mark(path)
+
+    def _make_directory(self, path: bytes) -> None:
+        if self._index.get(path) is not None:
+            self._remove_leaf(path)
+        parent, name = split(path)
+        self._touched.add(parent)
+        os.mkdir(name, 0o755, dir_fd=self._directories.open(parent))
+        directory = self._directories.open(path)
+        self._tree.watcher.watch(path, directory)
+        self._index.put(path, describe(os.fstat(directory)))
+        if not self._quiet:
+            self._tree.scanner.suspect(path, DEEP)
+
+    def _delete(self, path: bytes) -> None:
+        if self._index.get(path) is None:
+            self._index.pending.pop(path, None)
+        else:
+            self._remove(path, spare=True)
+
+    def _remove(self, path: bytes, spare: bool) -> None:
+        """With `spare`, what the server never knew stays, and so do the directories above it."""
+        if self._index.get(path) is None:
+            self._tree.displaced.append(Displaced(path, None))
+            self._index.pending.pop(path, None)
+            return
+        for doomed in [*self._index.beneath(path), path]:
+            if spare and doomed != path and self._is_new(doomed):
+                continue
+            if doomed in self._index.directories:
+                self._remove_directory(doomed, spare)
+            else:
+                self._remove_leaf(doomed)
+
+    def _remove_leaf(self, path: bytes) -> None:
+        parent, name = split(path)
+        self._touched.add(parent)
+        if self._is_dirty(path):
+            aside = self._tree.staging_name()
+            os.rename(name, aside, src_dir_fd=self._directories.open(parent), dst_dir_fd=self._tree.staging)
+            self._tree.keep_displaced(path, aside)
+        else:
+            os.unlink(name, dir_fd=self._directories.open(parent))
+        self._index.put(path, None)
+        self._index.pending.pop(path, None)
+
+    def _remove_directory(self, path: bytes, spare: bool) -> None:
+        if spare and self._survivors(path):
+            self._index.pending[path] = Pending(ABSENT)
+            self._index.implied.discard(path)
+            return
+        if path in self._tree.fixed:
+            self._index.implied.add(path)
+        else:
+            self._directories.remove_specials(path)
+            parent, name = split(path)
+            self._touched.add(parent)
+            os.rmdir(name, dir_fd=self._directories.open(parent))
+            self._index.put(path, None)
+        self._index.pending.pop(path, None)
+
+    def _survivors(self, path: bytes) -> list[bytes]:
+        children = (path + b"/" + name for name in self._index.directories[path])
+        return [child for child in children if child not in self._index.implied]
+
+    def _is_dirty(self, path: bytes) -> bool:
+        pending = self._index.pending.get(path)
+        return pending is not None and (pending.changed_since or pending.batch != self._acknowledged)
+
+    def _is_new(self, path: bytes) -> bool:
+        """Whether the server has never had the path, even in the batch that it now acknowledges."""
+        pending = self._index.pending.get(path)
+        if pending is None:
+            return False
+        return (
+            pending.reported_weight if pending.batch == self._acknowledged else pending.server_weight
+        ) == ABSENT
+
+    def _restore_mtimes(self) -> None:
+        for path in sorted(self._touched):
+            if path and (seen := self._index.get(path)) is not None and S_ISDIR(seen[0]):
+                with Ignoring(OSError):
+                    os.utime(self._directories.open(path), ns=(0, seen[2]))
+        self._touched.clear()

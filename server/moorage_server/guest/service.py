@@ -1,0 +1,187 @@
+"""Answer the server's requests."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from moorage_server.guest import linux, loop, ports, protocol
+from moorage_server.guest.channel import Channel
+from moorage_server.guest.errors import Hangup, Ignoring, Refusal
+from moorage_server.guest.execs import processes
+from moorage_server.guest.execs.table import ExecTable
+from moorage_server.guest.files.collect import Collection
+from moorage_server.guest.files.tree import Tree
+from moorage_server.guest.files.update import Update
+from moorage_server.guest.files.watcher import WRITTEN
+from moorage_server.guest.loop import Wait
+from moorage_server.guest.status import StatusBoard
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from moorage_server.guest.channel import Message
+
+_FENCED = ("wait", "start", "release", "forget", "collect", "update")
+
+
+class Service:
+    """Each operation is the method named after it. It returns its reply, unless it has sent its own."""
+
+    def __init__(self, trees: dict[str, Tree], execs: ExecTable, proxy: ports.ProxyPort | None) -> None:
+        self._trees = trees
+        self._execs = execs
+        self._proxy = proxy
+        self._board = StatusBoard(trees, execs)
+        self._fence = -1
+
+    async def listen(self, listener: int) -> None:
+        while True:
+            await Wait(readable=listener)
+            try:
+                loop.spawn(self._converse(Channel(linux.accept(listener))))
+            except OSError:
+                # Out of descriptors, most likely, until a connection ends.
+                await Wait(seconds=0.05)
+
+    async def _converse(self, channel: Channel) -> None:
+        try:
+            with Ignoring(Hangup):
+                while True:
+                    await self._answer(channel, await channel.receive())
+        finally:
+            os.close(channel.fd)
+
+    async def _answer(self, channel: Channel, request: Message) -> None:
+        try:
+            if request["op"] in _FENCED and request["fence"] != self._fence:
+                while request.get("streamed") and not (await channel.receive())["done"]:
+                    pass
+                raise Refusal("stale_fence")
+            reply = await getattr(self, "_op_" + request["op"])(channel, request)
+        except Refusal as refusal:
+            reply = {"error": refusal.args[0]}
+        except Hangup:
+            raise
+        except Exception as error:
+            sys.excepthook(type(error), error, error.__traceback__)
+            await channel.send({"error": "failed", "detail": f"{request['op']}: {error!r}"[:500]})
+            # A stream may have been cut in the middle.
+            raise Hangup from error
+        if reply is not None:
+            await channel.send(reply)
+
+    async def _op_claim(self, channel: Channel, request: Message) -> Message:
+        if request["protocol"] != protocol.VERSION:
+            raise ValueError(f"this guest speaks protocol {protocol.VERSION}")
+        if request["fence"] < self._fence:
+            raise Refusal("stale_fence")
+        if request["fence"] > self._fence:
+            self._fence = request["fence"]
+            for tree in self._trees.values():
+                tree.take_turn()
+            self._board.changed.fire()
+        return self._board.status()
+
+    async def _op_wait(self, channel: Channel, request: Message) -> Message:
+        board = self._board
+        await channel.wait_until(
+            lambda: board.version > request["after"] or request["fence"] != self._fence,
+            board.changed,
+            request["wait"],
+        )
+        if request["fence"] != self._fence:
+            raise Refusal("stale_fence")
+        return board.status()
+
+    async def _op_start(self, channel: Channel, request: Message) -> Message:
+        self._execs.start(request["id"], request["command"])
+        return {}
+
+    async def _op_release(self, channel: Channel, request: Message) -> Message:
+        log = self._execs.get(request["id"]).output
+        log.release(request["offset"])
+        if log.needs_drain:
+            self._board.announce()
+        return {}
+
+    async def _op_forget(self, channel: Channel, request: Message) -> Message:
+        for exec_id in request["ids"]:
+            self._execs.forget(exec_id)
+        if self._execs.withheld_results:
+            self._board.announce()
+        return {}
+
+    async def _op_read(self, channel: Channel, request: Message) -> Message:
+        execution, offset, driver = self._execs.get(request["id"]), request["offset"], request["driver"]
+        log = execution.output
+        await channel.wait_until(
+            lambda: log.size > offset or log.ended or driver not in (None, execution.driver),
+            log.changed,
+            request["wait"],
+        )
+        execution.check_driver(driver)
+        chunks, next_offset = log.read(offset, min(request["max_bytes"], protocol.CHUNK_BYTES))
+        return {
+            "chunks": chunks,
+            "next_offset": next_offset,
+            "released": log.released,
+            "size": log.size,
+            "ended": log.ended,
+        }
+
+    async def _op_attach(self, channel: Channel, request: Message) -> Message:
+        execution = self._execs.get(request["id"])
+        return {"driver": execution.attach(), "stdin_offset": execution.stdin.offset}
+
+    async def _op_stdin(self, channel: Channel, request: Message) -> Message:
+        execution, driver = self._execs.get(request["id"]), request["driver"]
+        stdin = execution.stdin
+        has_room = await channel.wait_until(
+            lambda: stdin.has_room() or not request["data"] or driver not in (None, execution.driver),
+            stdin.changed,
+            request["wait"],
+        )
+        execution.check_driver(driver)
+        if has_room:
+            stdin.write(request["offset"], request["data"], request["eof"])
+        return {"offset": stdin.offset}
+
+    async def _op_resize(self, channel: Channel, request: Message) -> Message:
+        execution = self._execs.get(request["id"])
+        execution.check_driver(request["driver"])
+        execution.resize(request["size"])
+        return {}
+
+    async def _op_signal(self, channel: Channel, request: Message) -> Message:
+        self._execs.get(request["id"]).send_signal(request["number"])
+        return {}
+
+    async def _op_cancel(self, channel: Channel, request: Message) -> Message:
+        self._execs.get(request["id"]).stop("cancelled")
+        return {}
+
+    async def _op_collect(self, channel: Channel, request: Message) -> None:
+        tree = self._trees[request["tree"]]
+        for path in self._board.mapped_files(tree, afresh=True):
+            tree.scanner.suspect(path, WRITTEN)
+        tree.commands_ran = processes.any_alive()
+        if not await Collection(tree, channel).run(request["thorough"]):
+            self._board.found_clean(tree)
+
+    async def _op_update(self, channel: Channel, request: Message) -> Message:
+        tree = self._trees[request["tree"]]
+        if request["streamed"]:
+            for path in self._board.mapped_files(tree, afresh=True):
+                tree.scanner.suspect(path, WRITTEN)
+        update = Update(tree, request["acknowledged"], processes.any_alive)
+        await update.run(channel if request["streamed"] else None, request["base"])
+        return self._board.status()
+
+    async def _op_connect(self, channel: Channel, request: Message) -> None:
+        await ports.connect(channel, request["port"])
+
+    async def _op_accept(self, channel: Channel, request: Message) -> Message:
+        if self._proxy is None:
+            raise Refusal("port_closed")
+        await self._proxy.accept(channel, request["wait"])
+        return {"accepted": False}

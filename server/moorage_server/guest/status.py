@@ -1,0 +1,85 @@
+"""What the driver needs to know, and when to wake it."""
+
+from __future__ import annotations
+
+from moorage_server.guest import loop
+from moorage_server.guest.execs import processes
+from moorage_server.guest.execs.table import ExecTable
+from moorage_server.guest.files.tree import Tree
+from moorage_server.guest.loop import Event, Wait
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from moorage_server.guest.channel import Message
+
+# Long enough for the kernel to merge a writer's events, and far too short for its queue to fill.
+_EVENT_BATCH_SECONDS = 0.01
+_POLL_SECONDS = 2.0
+
+
+class StatusBoard:
+    def __init__(self, trees: dict[str, Tree], execs: ExecTable) -> None:
+        self.version = 1
+        self.changed = Event()
+        self._trees = trees
+        self._execs = execs
+        self._announced: set[Tree] = set()
+        """The trees that the driver has been woken for."""
+        self._mapped: set[bytes] | None = None
+        execs.on_news = self.announce
+        for tree in trees.values():
+            loop.spawn(self._follow(tree))
+        loop.spawn(self._poll())
+
+    def announce(self) -> None:
+        self._mapped = None
+        self.version += 1
+        self.changed.fire()
+
+    def mapped_files(self, tree: Tree, *, afresh: bool = False) -> list[bytes]:
+        if not processes.any_alive():
+            return []
+        if afresh or self._mapped is None:
+            self._mapped = processes.files_mapped_for_writing()
+        prefix = tree.place + b"/"
+        paths = [path.removeprefix(prefix) for path in self._mapped if path.startswith(prefix)]
+        return [path for path in paths if tree.index.get(path) is not None]
+
+    def found_clean(self, tree: Tree) -> None:
+        self._announced.discard(tree)
+        self._notice(tree)
+
+    def status(self) -> Message:
+        status: Message = {"busy": processes.any_alive(), "execs": self._execs.reports()}
+        for name, tree in self._trees.items():
+            if changed := tree.changed():
+                self._notice(tree)
+            else:
+                self._announced.discard(tree)
+            status[name] = {"base": tree.base, "dirty": changed or self._changes_silently(tree)}
+        return status | {"version": self.version}
+
+    def _changes_silently(self, tree: Tree) -> bool:
+        return tree.needs_polling() or bool(self.mapped_files(tree))
+
+    def _notice(self, tree: Tree) -> None:
+        if tree.changed() and tree not in self._announced:
+            self._announced.add(tree)
+            self.announce()
+
+    async def _follow(self, tree: Tree) -> None:
+        while tree.watcher.fd is not None:
+            await Wait(readable=tree.watcher.fd)
+            await Wait(seconds=_EVENT_BATCH_SECONDS)
+            self._notice(tree)
+
+    async def _poll(self) -> None:
+        while True:
+            if not processes.any_alive():
+                await Wait(event=self._execs.started)
+            await Wait(seconds=_POLL_SECONDS)
+            self._mapped = None
+            for tree in self._trees.values():
+                self._notice(tree)
+            if processes.any_alive() and any(map(self._changes_silently, self._trees.values())):
+                self.announce()

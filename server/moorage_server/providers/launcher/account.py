@@ -1,0 +1,61 @@
+"""The host's user that a machine runs as. It is never root."""
+
+import os
+import secrets
+from contextlib import suppress
+from pathlib import Path
+
+from moorage_server.guest import linux
+
+# No distribution or directory service hands out ids in this range.
+_UNUSED_IDS = range(0x7000_0000, 0x7FFE_0000)
+_NOBODY = 65534
+# Covered in the launching process's own mount namespace only. Every host has it, and keeps no files there.
+_STAGE = Path("/dev/pts")
+
+
+class Account:
+    """Under root, a user of the machine's own, who may be unable to reach what the machine is made of."""
+
+    def __init__(self) -> None:
+        self.id = _unprivileged_id() if os.geteuid() == 0 else None
+        self.can_mount = False
+        self._places = 0
+        if self.id is not None:
+            # Root in a container may have no right to mount. Paths must then be reachable as they are.
+            with suppress(PermissionError):
+                linux.call("unshare", linux.CLONE_NEWNS)
+                linux.mount(None, b"/", linux.MS_REC | linux.MS_SLAVE)
+                linux.mount(b"tmpfs", bytes(_STAGE), 0, b"tmpfs", b"mode=755")
+                self.can_mount = True
+
+    def mount_point(self) -> Path:
+        self._places += 1
+        place = _STAGE / str(self._places)
+        place.mkdir()
+        return place
+
+    def reach(self, directory: str) -> str:
+        """A path to the directory that passes through nothing private, such as /root."""
+        if not self.can_mount:
+            return directory
+        place = self.mount_point()
+        linux.mount(os.fsencode(directory), bytes(place), linux.MS_BIND | linux.MS_REC)
+        return str(place)
+
+    def assume(self) -> None:
+        if self.id is not None:
+            os.setgroups([])
+            os.setresgid(self.id, self.id, self.id)
+            os.setresuid(self.id, self.id, self.id)
+
+
+def _unprivileged_id() -> int:
+    # A user each keeps machines out of each other's quotas of inotify instances, pipes and signals.
+    chosen = secrets.choice(_UNUSED_IDS)
+    return chosen if _is_mapped(chosen, "uid_map") and _is_mapped(chosen, "gid_map") else _NOBODY
+
+
+def _is_mapped(number: int, table: str) -> bool:
+    rows = (map(int, line.split()) for line in Path("/proc/self", table).read_text().splitlines())
+    return any(first <= number < first + count for first, _, count in rows)

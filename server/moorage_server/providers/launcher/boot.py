@@ -1,0 +1,154 @@
+"""Start one machine."""
+
+import json
+import os
+import re
+import socket
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+
+from moorage_server.errors import FailedPrecondition
+from moorage_server.guest import codec
+from moorage_server.guest.protocol import READY
+from moorage_server.providers.launcher import bubblewrap, cgroups, layout, rootfs, volume
+from moorage_server.providers.launcher.account import Account
+from moorage_server.providers.launcher.interpreter import Interpreter
+from moorage_server.providers.launcher.plan import Plan
+from moorage_server.providers.launcher.record import Record
+
+# The guest shares the machine's cgroup, and must not take from what the commands were promised.
+_GUEST_MEMORY_MB = 32
+_GUEST_TASKS = 2
+# Killing commands frees no files, so files alone must never bring a machine to its memory limit.
+_MEMORY_SHARE_OF_FILES = 0.75
+_BOOT_SECONDS = 60
+
+
+class Boot:
+    def __init__(self, plan: Plan, directory: Path, name: str) -> None:
+        self._plan = plan
+        self._directory = directory
+        self._name = name
+        self._record = Record(disk_mb=plan["disk_mb"])
+        self._cgroups: dict[str, cgroups.Cgroup] = {}
+        self._account = Account()
+
+    def run(self, interpreter: Interpreter) -> Record:
+        plan, record = self._plan, self._record
+        self._make_cgroups()
+        line = bubblewrap.CommandLine(plan["bubblewrap"], interpreter, self._account)
+        filesystem = rootfs.describe(plan["root"], self._account)
+        line.add_root(filesystem, plan["hidden_paths"])
+        self._make_volume(line)
+        if record.unenforced and plan["require_limits"]:
+            raise FailedPrecondition(
+                "LIMITS_NOT_ENFORCED",
+                f"This host cannot enforce the limits on {', '.join(record.unenforced)}, and require_limits "
+                "is set. `moorage doctor` names the cure.",
+            )
+        configuration = {
+            "listener": self._listen(),
+            "memory_events": self._open_events("memory"),
+            "process_events": self._open_events("pids"),
+        }
+        line.descriptors += [fd for fd in configuration.values() if fd is not None]
+        self._spawn(
+            line,
+            interpreter,
+            configuration
+            | {
+                "max_processes": None if "processes" in record.unenforced else plan["max_processes"],
+                "memory_volume_mb": record.disk_mb if record.scratch is None else None,
+                "read_only": plan["read_only"],
+                "writable": plan["writable"],
+                "proxy": plan["proxy"],
+                "max_watches": plan["max_watches"],
+                "environment": filesystem.environment | plan["environment"],
+            },
+        )
+        record.ready = True
+        record.save(self._directory)
+        return record
+
+    def _make_cgroups(self) -> None:
+        plan, record = self._plan, self._record
+        located = cgroups.locate(self._name, plan["cgroup_parent"])
+        record.cgroups = sorted({str(cgroup.path) for cgroup in located})
+        if plan["scratch_directory"] is not None:
+            record.scratch = os.path.join(plan["scratch_directory"], self._name)
+        record.save(self._directory)
+        memory_bytes = (plan["memory_mb"] + _GUEST_MEMORY_MB) << 20
+        for cgroup in located:
+            with suppress(OSError):  # It is then reported as not enforced.
+                cgroup.create(plan["cpu"], memory_bytes, plan["max_processes"] + _GUEST_TASKS)
+                self._cgroups[cgroup.controller] = cgroup
+        record.unenforced = [limit for name, limit in cgroups.LIMITS.items() if name not in self._cgroups]
+        if "processes" in record.unenforced and _counts_processes_by_namespace():
+            record.unenforced.remove("processes")
+        if "memory" in self._cgroups:
+            record.memory_events = str(self._cgroups["memory"].events)
+
+    def _make_volume(self, line: bubblewrap.CommandLine) -> None:
+        record = self._record
+        if record.scratch is None:
+            record.disk_mb = max(
+                min(record.disk_mb, int(self._plan["memory_mb"] * _MEMORY_SHARE_OF_FILES)), 1
+            )
+            return
+        source, enforced = volume.create(Path(record.scratch), record.disk_mb, self._account)
+        line.add_volume(source)
+        if not enforced:
+            record.unenforced.append("disk")
+
+    def _listen(self) -> int:
+        # The guest gets the socket, but no path by which a command could connect to it.
+        listener = socket.socket(socket.AF_UNIX)
+        listener.bind(layout.short_path(os.open(self._directory, os.O_PATH), layout.GUEST_SOCKET))
+        listener.listen(1024)
+        return listener.detach()
+
+    def _open_events(self, controller: str) -> int | None:
+        return os.open(self._cgroups[controller].events, os.O_RDONLY) if controller in self._cgroups else None
+
+    def _spawn(self, line: bubblewrap.CommandLine, interpreter: Interpreter, configuration: object) -> None:
+        ours, theirs = socket.socketpair()
+        info, info_end = os.pipe()
+        log = self._directory / "guest.log"
+        with theirs, log.open("ab") as output:
+            process = subprocess.Popen(
+                [*line.arguments, "--info-fd", str(info_end), *interpreter.command(theirs.fileno())],
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                env={},
+                pass_fds=[*line.descriptors, info_end, theirs.fileno()],
+                start_new_session=True,
+                preexec_fn=self._enter,
+            )
+        os.close(info_end)
+        with ours, open(info, "rb") as stream, suppress(OSError, ValueError):
+            self._record.adopt(json.load(stream)["child-pid"])
+            self._record.save(self._directory)
+            # Only now: a guest that is not on record gets no configuration, and ends.
+            ours.settimeout(_BOOT_SECONDS)
+            ours.sendall(codec.encode(configuration))
+            ours.shutdown(socket.SHUT_WR)
+            if ours.recv(len(READY)) == READY:
+                return
+        # Let it finish saying why.
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(timeout=5)
+        self._record.kill()
+        process.kill()
+        raise bubblewrap.diagnose(log.read_text(errors="replace")[-4000:])
+
+    def _enter(self) -> None:
+        for cgroup in self._cgroups.values():
+            cgroup.join()
+        self._account.assume()
+
+
+def _counts_processes_by_namespace() -> bool:
+    """Since Linux 5.14, RLIMIT_NPROC counts a machine's processes apart from the rest of its user's."""
+    return tuple(map(int, re.findall(r"\d+", os.uname().release)[:2])) >= (5, 14)

@@ -1,0 +1,106 @@
+"""The command line that makes a machine, and what to tell the operator when it fails."""
+
+import os
+from pathlib import Path
+
+from moorage_server.errors import FailedPrecondition
+from moorage_server.guest.confine.mounts import ROOT, VOLUME
+from moorage_server.guest.protocol import USER_ID
+from moorage_server.providers.launcher.account import Account
+from moorage_server.providers.launcher.interpreter import ARCHIVE, SYSTEM_DIRECTORIES, Interpreter
+from moorage_server.providers.launcher.rootfs import HOSTNAME, RootFilesystem
+
+_APPARMOR_CURE = (
+    "AppArmor restricts user namespaces on this host (Ubuntu 23.10 and later). Exempt bubblewrap: "
+    "`echo 'abi <abi/4.0>, profile bwrap /usr/bin/bwrap flags=(unconfined) { userns, }' "
+    "| sudo tee /etc/apparmor.d/bwrap && sudo apparmor_parser -r /etc/apparmor.d/bwrap`, having disabled "
+    "the bwrap-userns-restrict profile if there is one. Or lift the restriction for every program: "
+    "`sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`."
+)
+_CURES = (
+    (
+        "user/max_user_namespaces",
+        "0",
+        "User namespaces are turned off. Run `sudo sysctl user.max_user_namespaces=15000`.",
+    ),
+    (
+        "kernel/unprivileged_userns_clone",
+        "0",
+        "User namespaces are for root only. Run `sudo sysctl kernel.unprivileged_userns_clone=1`.",
+    ),
+    ("kernel/apparmor_restrict_unprivileged_userns", "1", _APPARMOR_CURE),
+)
+_CONTAINER_CURE = (
+    "This process may not make user namespaces, or mount in them. In Docker or Podman, run the container "
+    "with `--privileged`, or with `--security-opt seccomp=unconfined --security-opt apparmor=unconfined "
+    "--security-opt systempaths=unconfined` and as an ordinary user. Under systemd, turn off "
+    "RestrictNamespaces and the Protect* options that cover parts of /proc."
+)
+_SIGNS_OF_REFUSAL = (
+    "namespace",
+    "not permitted",
+    "uid map",
+    "Permission denied: 'mount'",
+    "Failed to make /",
+)
+
+
+class CommandLine:
+    """The guest starts in a root that holds its interpreter, with the template's beneath it at ROOT."""
+
+    def __init__(self, program: str, interpreter: Interpreter, account: Account) -> None:
+        self.descriptors: list[int] = []
+        self.arguments = [program, "--unshare-all", "--unshare-user", "--as-pid-1", "--new-session"]
+        self.arguments += ["--uid", str(USER_ID), "--gid", str(USER_ID), "--hostname", HOSTNAME]
+        # Good in the machine's user namespace only, and for the guest only.
+        for capability in ("CAP_SYS_ADMIN", "CAP_SETPCAP", "CAP_DAC_OVERRIDE"):
+            self.arguments += ["--cap-add", capability]
+        self.arguments += ["--proc", "/proc", "--dev", "/dev", "--dir", ROOT.decode()]
+        for path in (*(f"/{name}" for name in SYSTEM_DIRECTORIES), "/etc/ld.so.cache"):
+            if os.path.lexists(path):
+                self._show(path, path)
+        for path in interpreter.directories:
+            self.arguments += ["--ro-bind", account.reach(path), path]
+        if interpreter.library_path is not None:
+            self.arguments += ["--setenv", "LD_LIBRARY_PATH", interpreter.library_path]
+        self._write(interpreter.archive, ARCHIVE)
+
+    def add_root(self, filesystem: RootFilesystem, hidden_paths: list[str]) -> None:
+        root = ROOT.decode()
+        for parent in sorted({os.path.dirname(path) for path in (*filesystem.entries, *filesystem.files)}):
+            self.arguments += ["--dir", root + parent]
+        for path, source in filesystem.entries.items():
+            self._show(source, root + path)
+        for path, content in filesystem.files.items():
+            self._write(content, root + path)
+        shown = [Path(path) for path, source in filesystem.entries.items() if path == source]
+        for hidden in sorted({Path(path).resolve() for path in hidden_paths}, reverse=True):
+            if hidden.is_dir() and any(hidden.is_relative_to(path) for path in shown):
+                self.arguments += ["--tmpfs", f"{root}{hidden}", "--remount-ro", f"{root}{hidden}"]
+
+    def add_volume(self, source: str) -> None:
+        self.arguments += ["--bind", source, VOLUME.decode()]
+
+    def _show(self, source: str, target: str) -> None:
+        if os.path.islink(source):
+            self.arguments += ["--symlink", os.readlink(source), target]
+        else:
+            self.arguments += ["--ro-bind", source, target]
+
+    def _write(self, content: bytes, target: str) -> None:
+        fd = os.memfd_create("moorage")
+        os.pwrite(fd, content, 0)
+        self.descriptors.append(fd)
+        self.arguments += ["--perms", "0644", "--file", str(fd), target]
+
+
+def diagnose(log: str, sysctls: Path = Path("/proc/sys")) -> FailedPrecondition:
+    """The log may name the host's paths, so it travels apart from the message."""
+    if not any(sign in log for sign in _SIGNS_OF_REFUSAL):
+        message = "The sandbox did not start. The server's log and `moorage doctor` say why."
+        return FailedPrecondition("SANDBOX_START_FAILED", message, detail=log)
+    cure = _CONTAINER_CURE
+    for name, value, its_cure in reversed(_CURES):
+        if (sysctls / name).exists() and (sysctls / name).read_text().strip() == value:
+            cure = its_cure
+    return FailedPrecondition("NO_ISOLATION", f"Sandboxes cannot be isolated. {cure}", detail=log)

@@ -1,0 +1,114 @@
+"""A machine's cgroups, on either version of the interface."""
+
+import errno
+import os
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+LIMITS = {"cpu": "cpu", "memory": "memory", "pids": "processes"}
+"""The limit that each controller enforces."""
+
+_CPU_PERIOD_MICROSECONDS = 100_000
+_REMOVAL_PATIENCE_SECONDS = 10.0
+
+
+@dataclass(frozen=True)
+class Cgroup:
+    """One controller's directory. Under version 2, all the controllers have the same one."""
+
+    controller: str
+    path: Path
+    version: int
+
+    @property
+    def events(self) -> Path:
+        """The file that counts `oom_kill`, or the refused forks as `max`."""
+        old_memory = self.controller == "memory" and self.version == 1
+        return self.path / ("memory.oom_control" if old_memory else f"{self.controller}.events")
+
+    def create(self, cpu: float, memory_bytes: int, tasks: int) -> None:
+        self.path.mkdir(exist_ok=True)
+        quota = max(round(cpu * _CPU_PERIOD_MICROSECONDS), 1000)
+        required, swap = {
+            ("cpu", 1): (("cpu.cfs_quota_us", quota), None),
+            ("cpu", 2): (("cpu.max", f"{quota} {_CPU_PERIOD_MICROSECONDS}"), None),
+            ("memory", 1): (
+                ("memory.limit_in_bytes", memory_bytes),
+                ("memory.memsw.limit_in_bytes", memory_bytes),
+            ),
+            ("memory", 2): (("memory.max", memory_bytes), ("memory.swap.max", 0)),
+            ("pids", 1): (("pids.max", tasks), None),
+            ("pids", 2): (("pids.max", tasks), None),
+        }[self.controller, self.version]
+        (self.path / required[0]).write_text(str(required[1]))
+        # A kernel that does not account for swap has no such file.
+        if swap is not None and (self.path / swap[0]).exists():
+            (self.path / swap[0]).write_text(str(swap[1]))
+
+    def join(self) -> None:
+        # Moving one's own thread by `tasks` spares a wait of many milliseconds for the whole kernel.
+        (self.path / ("tasks" if self.version == 1 else "cgroup.procs")).write_text("0")
+
+
+def locate(name: str, parent: str | None, proc: Path = Path("/proc/self")) -> list[Cgroup]:
+    """Where a cgroup of that name can be made, for each controller that this user may use."""
+    own = {}
+    for line in (proc / "cgroup").read_text().splitlines():
+        _, controllers, path = line.split(":", 2)
+        own.update(dict.fromkeys(controllers.split(","), path))
+
+    found: dict[str, Cgroup] = {}
+    for line in (proc / "mountinfo").read_text().splitlines():
+        mount, _, filesystem = line.partition(" - ")
+        root, point = mount.split()[3:5]
+        kind, *_, options = filesystem.split()
+        if kind == "cgroup":
+            for controller in LIMITS.keys() & options.split(","):
+                directory = _beneath(point, root, parent or own[controller])
+                if directory is not None and os.access(directory, os.W_OK):
+                    found.setdefault(controller, Cgroup(controller, directory / name, 1))
+        elif kind == "cgroup2" and (directory := _beneath(point, root, parent or own.get("", "/"))):
+            # A cgroup that holds processes cannot hand controllers down, so ours has to be a sibling.
+            above = [] if parent else [path for path in directory.parents if path.is_relative_to(point)]
+            best = max([directory, *above], key=lambda candidate: len(_delegated(candidate)))
+            for controller in _delegated(best):
+                found.setdefault(controller, Cgroup(controller, best / name, 2))
+    return list(found.values())
+
+
+def _beneath(point: str, root: str, path: str) -> Path | None:
+    if ".." in path.split("/") or not PurePosixPath(path).is_relative_to(root):
+        return None
+    return Path(point, PurePosixPath(path).relative_to(root))
+
+
+def _delegated(directory: Path) -> set[str]:
+    # Moving a process takes the right to write `cgroup.procs` where the old and the new cgroup meet.
+    if not (os.access(directory, os.W_OK) and os.access(directory / "cgroup.procs", os.W_OK)):
+        return set()
+    enabled = (directory / "cgroup.subtree_control").read_text().split()
+    # With processes of its own, a cgroup other than the root could only have threaded children.
+    if (directory / "cgroup.type").exists() and (directory / "cgroup.procs").read_text():
+        return set()
+    return LIMITS.keys() & enabled
+
+
+def killed_for_memory(events: str) -> bool:
+    with suppress(FileNotFoundError):
+        counters = dict(line.split() for line in Path(events).read_text().splitlines())
+        return counters.get("oom_kill", "0") != "0"
+    return False
+
+
+def remove(path: str) -> None:
+    deadline = time.monotonic() + _REMOVAL_PATIENCE_SECONDS
+    while os.path.exists(path):
+        try:
+            os.rmdir(path)
+        except OSError as error:
+            # Busy until the last process has quite gone.
+            if error.errno != errno.EBUSY or time.monotonic() > deadline:
+                raise
+            time.sleep(0.002)

@@ -1,0 +1,123 @@
+"""Listen for requests, and give each to a process of its own."""
+
+import fcntl
+import os
+import select
+import signal
+import socket
+import traceback
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from moorage_server.errors import Failure
+from moorage_server.guest import codec, linux
+from moorage_server.providers.launcher import layout
+from moorage_server.providers.launcher.interpreter import Interpreter
+from moorage_server.providers.launcher.machines import Machines
+
+_IDLE_CHECK_SECONDS = 1.0
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+def main(path: str) -> None:
+    """Return once a launcher listens in the directory, or is about to: this one or another."""
+    os.umask(0o077)
+    os.chdir("/")
+    with suppress(FileExistsError):
+        os.mkdir(path)
+    with suppress(FileNotFoundError), layout.private_directory(path) as directory:
+        try:
+            fcntl.flock(directory, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return
+        # In a directory that the last launcher has just removed this fails, and the server tries again.
+        with suppress(FileExistsError):
+            os.mkdir(layout.MACHINES, dir_fd=directory)
+        launcher = _Launcher(Path(path), directory)
+        if os.fork() == 0:
+            launcher.serve()
+
+
+class _Launcher:
+    def __init__(self, path: Path, directory: int) -> None:
+        self._path = path
+        self._directory = directory
+        self._machines = Machines(path, Interpreter())
+        with suppress(FileNotFoundError):
+            os.unlink(layout.LAUNCHER_SOCKET, dir_fd=directory)
+        self._listener = socket.socket(socket.AF_UNIX)
+        self._listener.bind(layout.short_path(directory, layout.LAUNCHER_SOCKET))
+        self._listener.listen(1024)
+
+    def serve(self) -> None:
+        os.setsid()
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        log = os.open(self._path / "launcher.log", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+        os.dup2(log, 1)
+        os.dup2(log, 2)
+        # Machines become its children, and are reaped even where the host's first process reaps nothing.
+        linux.call("prctl", _PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+        while True:
+            if select.select([self._listener], [], [], _IDLE_CHECK_SECONDS)[0]:
+                connection, _ = self._listener.accept()
+                with connection, suppress(BlockingIOError):
+                    if os.fork() == 0:
+                        self._handle(connection)
+            elif self._retire():
+                return
+
+    def _retire(self) -> bool:
+        try:
+            machines = os.open(self._path / layout.MACHINES, os.O_RDONLY)
+        except FileNotFoundError:
+            return True
+        try:
+            fcntl.flock(machines, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if self._machines.any_running():
+                return False
+            # Removing a volume waits for a program, which needs its exit status kept.
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            for machine_id in self._machines.list():
+                self._machines.stop(machine_id)
+            for entry in self._path.iterdir():
+                entry.rmdir() if entry.is_dir() else entry.unlink()
+            self._path.rmdir()
+            return True
+        except BlockingIOError:
+            return False
+        finally:
+            os.close(machines)
+
+    def _handle(self, connection: socket.socket) -> None:
+        try:
+            # Neither may outlive a launcher that is killed, or no other could take its place.
+            self._listener.close()
+            os.close(self._directory)
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            fcntl.flock(os.open(self._path / layout.MACHINES, os.O_RDONLY), fcntl.LOCK_SH)
+            with connection.makefile("rb") as stream:
+                request = stream.read()
+            if request:
+                connection.sendall(codec.encode(self._reply(codec.decode(request))))
+        finally:
+            os._exit(0)
+
+    def _reply(self, request: dict[str, Any]) -> dict[str, object]:
+        try:
+            match request["op"]:
+                case "start":
+                    return {"result": self._machines.start(request["plan"])}
+                case "stop":
+                    self._machines.stop(request["id"])
+                    return {"result": None}
+                case "state":
+                    return {"result": self._machines.state(request["id"])}
+                case "list":
+                    return {"result": self._machines.list()}
+            raise ValueError(f"unknown request {request['op']!r}")
+        except Failure as failure:
+            return {"reason": failure.reason, "message": failure.message, **failure.metadata}
+        except Exception:
+            return {"detail": traceback.format_exc()}

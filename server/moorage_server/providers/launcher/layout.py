@@ -1,0 +1,42 @@
+"""The launcher's directory, as both it and the server know it."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from moorage_server.errors import FailedPrecondition, InvalidArgument
+
+LAUNCHER_SOCKET = "launcher.sock"
+MACHINES = "machines"
+"""A directory for each. Whoever holds a shared lock on it keeps the launcher from exiting."""
+GUEST_SOCKET = "guest.sock"
+
+_MACHINE_ID = re.compile(r"[A-Za-z0-9_-]{1,64}")
+
+
+def check_machine_id(machine_id: str) -> str:
+    if not _MACHINE_ID.fullmatch(machine_id):
+        raise InvalidArgument("INVALID_MACHINE_ID", "A machine's id is up to 64 letters, digits, - and _.")
+    return machine_id
+
+
+@contextmanager
+def private_directory(path: str) -> Iterator[int]:
+    """Open the launcher's directory. Its name is predictable, so another user may have made it first."""
+    fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    try:
+        status = os.fstat(fd)
+        if status.st_uid != os.geteuid() or status.st_mode & 0o077:
+            raise FailedPrecondition(
+                "RUNTIME_DIRECTORY_UNSAFE",
+                "The launcher's directory is not private to this user. Remove it, or set runtime_directory.",
+            )
+        yield fd
+    finally:
+        os.close(fd)
+
+
+def short_path(directory: int, *names: str) -> str:
+    """A socket's address holds 108 bytes, however deep the directory lies."""
+    return "/".join((f"/proc/self/fd/{directory}", *names))

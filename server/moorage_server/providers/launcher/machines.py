@@ -1,0 +1,91 @@
+"""The machines of one installation on this host."""
+
+import fcntl
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from moorage_server.errors import FailedPrecondition
+from moorage_server.providers.launcher import cgroups, layout, volume
+from moorage_server.providers.launcher.boot import Boot
+from moorage_server.providers.launcher.interpreter import Interpreter
+from moorage_server.providers.launcher.plan import Plan
+from moorage_server.providers.launcher.record import Record
+
+
+class Machines:
+    def __init__(self, runtime: Path, interpreter: Interpreter) -> None:
+        self._runtime = runtime
+        self._directory = runtime / layout.MACHINES
+        self._interpreter = interpreter
+
+    def list(self) -> list[str]:
+        return sorted(os.listdir(self._directory))
+
+    def any_running(self) -> bool:
+        records = (Record.load(directory) for directory in self._directory.iterdir())
+        return any(record is not None and record.ready and record.is_alive() for record in records)
+
+    def start(self, plan: Plan) -> dict[str, object]:
+        """Changes the calling process's namespaces, so that process must do nothing else."""
+        with self._locked(plan["id"]) as directory:
+            record = Record.load(directory)
+            if record is None or not record.ready:
+                # A start that was cut short never ran a command, so it may be made again.
+                self._dismantle(directory)
+                try:
+                    record = Boot(plan, directory, f"{self._runtime.name}-{plan['id']}").run(
+                        self._interpreter
+                    )
+                except BaseException:
+                    self._dismantle(directory)
+                    raise
+            elif not record.is_alive():
+                raise FailedPrecondition("MACHINE_DEAD", "The machine has died. Another needs a new id.")
+            return {"unenforced": record.unenforced, "disk_mb": record.disk_mb}
+
+    def state(self, machine_id: str) -> str:
+        with self._locked(machine_id) as directory:
+            record = Record.load(directory) or Record()
+            if record.ready and record.is_alive():
+                return "running"
+            starved = record.memory_events is not None and cgroups.killed_for_memory(record.memory_events)
+            return "out_of_memory" if starved else "dead"
+
+    def stop(self, machine_id: str) -> None:
+        with self._locked(machine_id) as directory:
+            self._dismantle(directory)
+
+    def _dismantle(self, directory: Path) -> None:
+        if (record := Record.load(directory)) is not None:
+            record.kill()
+            for path in record.cgroups:
+                cgroups.remove(path)
+            if record.scratch is not None:
+                volume.remove(record.scratch)
+        for entry in directory.iterdir():
+            entry.unlink()
+
+    @contextmanager
+    def _locked(self, machine_id: str) -> Iterator[Path]:
+        """The machine's directory, which exists afterwards only if it holds something."""
+        directory = self._directory / layout.check_machine_id(machine_id)
+        while True:
+            directory.mkdir(exist_ok=True)
+            try:
+                fd = os.open(directory, os.O_RDONLY)
+            except FileNotFoundError:
+                continue
+            try:
+                fcntl.flock(fd, fcntl.LOCK_EX)
+                # The holder before may have removed it.
+                if directory.exists() and os.path.samestat(os.fstat(fd), directory.stat()):
+                    try:
+                        yield directory
+                    finally:
+                        if not any(directory.iterdir()):
+                            directory.rmdir()
+                    return
+            finally:
+                os.close(fd)

@@ -1,0 +1,23 @@
+"""All that the launcher needs to start one machine. It keeps no settings of its own."""
+
+from typing import TypedDict
+
+
+class Plan(TypedDict):
+    id: str
+    cpu: float
+    memory_mb: int
+    disk_mb: int
+    max_processes: int
+    read_only: list[bytes]
+    writable: bytes | None
+    """The directory of the workspace that commands may change: empty for all of it, None for none."""
+    proxy: bool
+    root: str | None
+    environment: dict[str, str]
+    hidden_paths: list[str]
+    require_limits: bool
+    scratch_directory: str | None
+    cgroup_parent: str | None
+    max_watches: int | None
+    bubblewrap: str

@@ -1,0 +1,70 @@
+"""What is on the host for one machine. Each thing is recorded before it is made, so none can leak."""
+
+import json
+import os
+import select
+import signal
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+_FILE = "record.json"
+_EXIT_PATIENCE_SECONDS = 30
+
+
+@dataclass
+class Record:
+    cgroups: list[str] = field(default_factory=list)
+    memory_events: str | None = None
+    scratch: str | None = None
+    pid: int | None = None
+    """Of the guest. When it ends, the kernel ends all the machine's other processes."""
+    birth: str | None = None
+    """Tells the guest from a later process with its pid."""
+    ready: bool = False
+    unenforced: list[str] = field(default_factory=list)
+    disk_mb: int = 0
+
+    @classmethod
+    def load(cls, directory: Path) -> "Record | None":
+        try:
+            return cls(**json.loads((directory / _FILE).read_bytes()))
+        except FileNotFoundError:
+            return None
+        except ValueError:
+            # The host crashed while it was written, which also ended the machine.
+            return cls()
+
+    def save(self, directory: Path) -> None:
+        draft = directory / "record.new"
+        draft.write_text(json.dumps(asdict(self)))
+        draft.rename(directory / _FILE)
+
+    def adopt(self, pid: int) -> None:
+        self.pid, self.birth = pid, _birth(pid)
+
+    def is_alive(self) -> bool:
+        return self.pid is not None and self.birth is not None and _birth(self.pid) == self.birth
+
+    def kill(self) -> None:
+        if self.pid is None:
+            return
+        with suppress(ProcessLookupError):
+            process = os.pidfd_open(self.pid)
+            try:
+                # Checked once the descriptor is held, which cannot come to mean another process.
+                if self.is_alive():
+                    signal.pidfd_send_signal(process, signal.SIGKILL)
+                    if not select.select([process], [], [], _EXIT_PATIENCE_SECONDS)[0]:
+                        raise TimeoutError("the machine's processes did not end")
+            finally:
+                os.close(process)
+
+
+def _birth(pid: int) -> str | None:
+    try:
+        state, *fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].decode().split()
+    except (FileNotFoundError, ProcessLookupError):
+        return None
+    boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    return None if state in "ZX" else f"{boot} {fields[18]}"

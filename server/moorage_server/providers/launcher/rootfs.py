@@ -1,0 +1,105 @@
+"""What a template's root filesystem consists of."""
+
+import glob
+import json
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from moorage_server.errors import FailedPrecondition
+from moorage_server.guest.protocol import HOME, USER, USER_ID
+from moorage_server.providers.launcher.account import Account
+from moorage_server.providers.launcher.interpreter import SYSTEM_DIRECTORIES
+
+HOSTNAME = "sandbox"
+
+# What programs under /usr need of the host's /etc. Nothing that may hold a credential, as pip.conf may.
+_HOST_ETC = (
+    *("alternatives", "ld.so.cache", "ld.so.conf", "ld.so.conf.d", "os-release", "debian_version"),
+    *("ssl/certs", "ssl/cert.pem", "ssl/openssl.cnf", "ca-certificates/extracted", "crypto-policies"),
+    *("pki/ca-trust", "pki/tls/certs", "pki/tls/cert.pem", "pki/tls/openssl.cnf"),
+    *("mime.types", "protocols", "services", "inputrc", "terminfo", "vim", "vimrc", "fonts", "groff"),
+    *("python3*", "perl", "java-*", "R", "ImageMagick-*", "texmf", "matplotlibrc", "manpath.config"),
+)
+# Their entries are mounted one by one, to leave room for the sandbox's own.
+_SHARED = ("", "/etc", "/var", "/home")
+_OWN = ("/dev", "/proc", "/sys", "/tmp", "/run", "/workspace", "/var/tmp", HOME)
+_MAX_COPIED_BYTES = 1 << 17
+
+
+@dataclass
+class RootFilesystem:
+    entries: dict[str, str] = field(default_factory=dict)
+    """The host's path for each path in the sandbox."""
+    files: dict[str, bytes] = field(default_factory=dict)
+    environment: dict[str, str] = field(default_factory=dict)
+
+
+def describe(root: str | None, account: Account) -> RootFilesystem:
+    filesystem = _host() if root is None else _image(root, account)
+    has_bash = os.path.lexists(f"{filesystem.entries.get('/bin', '/nonexistent')}/bash")
+    filesystem.files |= {path: text.encode() for path, text in _identity_files(has_bash).items()}
+    for path, source in list(filesystem.entries.items()):
+        if path in filesystem.files:
+            del filesystem.entries[path]
+        elif _is_small_public_file(source):
+            # A copy is quicker to make than a mount.
+            with open(filesystem.entries.pop(path), "rb") as file:
+                filesystem.files[path] = file.read()
+    return filesystem
+
+
+def _is_small_public_file(path: str) -> bool:
+    status = os.lstat(path)
+    return status.st_mode in (0o100644, 0o100444) and status.st_size <= _MAX_COPIED_BYTES
+
+
+def _host() -> RootFilesystem:
+    paths = [f"/{name}" for name in SYSTEM_DIRECTORIES if os.path.lexists(f"/{name}")]
+    paths += [path for pattern in _HOST_ETC for path in glob.glob(f"/etc/{pattern}")]
+    return RootFilesystem({path: path for path in paths})
+
+
+def _image(root: str, account: Account) -> RootFilesystem:
+    try:
+        environment = {}
+        if os.path.isfile(f"{root}/config.json") and os.path.isdir(f"{root}/rootfs"):
+            with open(f"{root}/config.json", "rb") as file:
+                variables = json.load(file).get("process", {}).get("env", [])
+            environment = dict(variable.split("=", 1) for variable in variables)
+            # They describe the image's user, who is not the sandbox's.
+            environment = {name: value for name, value in environment.items() if name not in ("HOME", "TERM")}
+            root += "/rootfs"
+        reached = account.reach(root)
+        return RootFilesystem({path: reached + path for path in _walk(reached, "")}, environment=environment)
+    except (OSError, ValueError) as error:
+        problem = error.strerror if isinstance(error, OSError) else "its config.json is malformed"
+        raise FailedPrecondition(
+            "TEMPLATE_UNUSABLE",
+            f"The template's root cannot be used: {problem}. It must be a root filesystem, or an OCI bundle "
+            "as `umoci unpack` makes it.",
+        ) from error
+
+
+def _walk(root: str, directory: str) -> Iterator[str]:
+    for entry in os.scandir(root + directory):
+        path = f"{directory}/{entry.name}"
+        if path in _SHARED:
+            if entry.is_dir(follow_symlinks=False):
+                yield from _walk(root, path)
+        elif path not in _OWN:
+            yield path
+
+
+def _identity_files(has_bash: bool) -> dict[str, str]:
+    shell = "/bin/bash" if has_bash else "/bin/sh"
+    return {
+        "/etc/passwd": "root:x:0:0:root:/root:/bin/sh\n"
+        f"{USER}:x:{USER_ID}:{USER_ID}:{USER}:{HOME}:{shell}\n"
+        "nobody:x:65534:65534:nobody:/nonexistent:/bin/false\n",
+        "/etc/group": f"root:x:0:\n{USER}:x:{USER_ID}:\nnogroup:x:65534:\n",
+        "/etc/hosts": f"127.0.0.1 localhost {HOSTNAME}\n::1 localhost\n",
+        "/etc/hostname": f"{HOSTNAME}\n",
+        "/etc/nsswitch.conf": "passwd: files\ngroup: files\nhosts: files\n",
+        "/etc/resolv.conf": "",
+    }

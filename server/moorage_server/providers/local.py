@@ -1,0 +1,186 @@
+"""Machines on this host, made with bubblewrap by a launcher process."""
+
+import asyncio
+import fcntl
+import hashlib
+import logging
+import os
+import platform
+import secrets
+import shutil
+import socket
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import moorage_server
+from moorage_server.errors import FailedPrecondition, Unavailable
+from moorage_server.guest import codec
+from moorage_server.providers.base import Limit, Machine, MachineSpec, MachineState, Streams
+from moorage_server.providers.launcher import layout
+from moorage_server.providers.launcher.plan import Plan
+from moorage_server.providers.settings import ProviderSettings
+
+log = logging.getLogger(__name__)
+
+_REQUEST_SECONDS = 300
+_ATTEMPTS = 12
+_STREAM_BUFFER_BYTES = 1 << 20
+_LAUNCHER = (
+    "import sys; sys.path.append(sys.argv[1]); "
+    "from moorage_server.providers.launcher.daemon import main; main(sys.argv[2])"
+)
+
+
+class LocalProvider:
+    def __init__(self, settings: ProviderSettings, installation: str) -> None:
+        self._settings = settings
+        digest = hashlib.sha256(installation.encode()).hexdigest()[:16]
+        self.directory = os.path.join(settings.runtime_directory, f"moorage-{os.geteuid()}-{digest}")
+        self.unenforced: tuple[Limit, ...] = ()
+        """What the host could not enforce when the provider was opened."""
+        self._spawning = asyncio.Lock()
+        self._hold: int | None = None
+
+    @property
+    def location(self) -> str:
+        return f"{socket.gethostname()}:{self.directory}"
+
+    async def open(self) -> None:
+        # Only a real machine shows whether the host allows one.
+        probe = MachineSpec(f"probe-{secrets.token_hex(8)}")
+        self.unenforced = (await self.start(probe)).unenforced
+        await self.stop(probe.id)
+        with suppress(OSError), layout.private_directory(self.directory) as directory:
+            # Without it the launcher would exit between sandboxes, and each would wait for a new one.
+            self._hold = os.open(layout.MACHINES, os.O_RDONLY | os.O_DIRECTORY, dir_fd=directory)
+            fcntl.flock(self._hold, fcntl.LOCK_SH | fcntl.LOCK_NB)
+
+    async def close(self) -> None:
+        if self._hold is not None:
+            os.close(self._hold)
+            self._hold = None
+
+    async def start(self, spec: MachineSpec) -> Machine:
+        started = await self._request(op="start", plan=self._plan(spec))
+        return Machine(spec.id, tuple(map(Limit, started["unenforced"])), started["disk_mb"])
+
+    async def dial(self, machine_id: str) -> Streams:
+        return await self._connect(layout.MACHINES, layout.check_machine_id(machine_id), layout.GUEST_SOCKET)
+
+    async def state(self, machine_id: str) -> MachineState:
+        return MachineState(await self._request(op="state", id=layout.check_machine_id(machine_id)))
+
+    async def list(self) -> list[str]:
+        return list(await self._request(op="list"))
+
+    async def stop(self, machine_id: str) -> None:
+        await self._request(op="stop", id=layout.check_machine_id(machine_id))
+
+    def _plan(self, spec: MachineSpec) -> Plan:
+        settings = self._settings
+        template = settings.template(spec.template)
+        return Plan(
+            id=layout.check_machine_id(spec.id),
+            cpu=spec.cpu,
+            memory_mb=spec.memory_mb,
+            disk_mb=spec.disk_mb,
+            max_processes=spec.max_processes,
+            read_only=sorted(set(spec.read_only)),
+            writable=None if spec.wholly_read_only else spec.write_prefix or b"",
+            proxy=spec.proxy,
+            root=template.root,
+            environment=template.env,
+            hidden_paths=[
+                *settings.hidden_paths,
+                self.directory,
+                *filter(None, [settings.scratch_directory]),
+            ],
+            require_limits=settings.require_limits,
+            scratch_directory=settings.scratch_directory,
+            cgroup_parent=settings.cgroup_parent,
+            max_watches=settings.max_watched_directories,
+            bubblewrap=_find_bubblewrap(settings.bubblewrap),
+        )
+
+    async def _connect(self, *names: str) -> Streams:
+        connection = socket.socket(socket.AF_UNIX)
+        try:
+            connection.setblocking(False)
+            with layout.private_directory(self.directory) as directory:
+                # A UNIX socket connects at once, or not at all.
+                connection.connect(layout.short_path(directory, *names))
+            return await asyncio.open_unix_connection(sock=connection, limit=_STREAM_BUFFER_BYTES)
+        except BaseException:
+            connection.close()
+            raise
+
+    async def _request(self, **request: object) -> Any:
+        reply = await self._exchange(codec.encode(request))
+        if "result" in reply:
+            return reply["result"]
+        if reply.get("detail"):
+            log.error("The launcher could not %s a machine: %s", request["op"], reply["detail"].strip())
+        if "reason" in reply:
+            raise FailedPrecondition(reply["reason"], reply["message"])
+        raise Unavailable("LAUNCHER_FAILED", "The launcher of sandboxes failed. The server's log says why.")
+
+    async def _exchange(self, request: bytes) -> dict[str, Any]:
+        """Every request may be repeated, so a launcher that dies or retires is simply started again."""
+        for attempt in range(_ATTEMPTS):
+            with suppress(OSError):
+                reader, writer = await self._connect(layout.LAUNCHER_SOCKET)
+                try:
+                    async with asyncio.timeout(_REQUEST_SECONDS):
+                        writer.write(request)
+                        writer.write_eof()
+                        if reply := await reader.read():
+                            return dict(codec.decode(reply))
+                except TimeoutError:
+                    break
+                finally:
+                    writer.transport.abort()
+            await asyncio.sleep(0.05 * attempt)
+            waited = self._spawning.locked()
+            async with self._spawning:
+                if not waited:
+                    await asyncio.to_thread(self._spawn_launcher)
+        raise Unavailable("LAUNCHER_FAILED", "The launcher of sandboxes does not answer.")
+
+    def _spawn_launcher(self) -> None:
+        # None of the server's environment, which holds its credentials.
+        environment = {"PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"}
+        if "LD_LIBRARY_PATH" in os.environ:
+            environment["LD_LIBRARY_PATH"] = os.environ["LD_LIBRARY_PATH"]
+        packages = str(Path(moorage_server.__file__).parent.parent)
+        finished = subprocess.run(
+            [sys.executable, "-I", "-S", "-B", "-X", "utf8", "-c", _LAUNCHER, packages, self.directory],
+            env=environment,
+            input=b"",
+            capture_output=True,
+        )
+        if finished.returncode:
+            log.error("The launcher did not start: %s", finished.stderr.decode(errors="replace").strip())
+            raise FailedPrecondition(
+                "LAUNCHER_FAILED",
+                "The launcher of sandboxes did not start. The server must be able to write in its "
+                "runtime_directory; its log and `moorage doctor` say more.",
+            )
+
+
+def _find_bubblewrap(name: str) -> str:
+    if sys.platform != "linux" or platform.machine() not in ("x86_64", "aarch64"):
+        raise FailedPrecondition(
+            "NO_ISOLATION",
+            "Local sandboxes need Linux on x86-64 or ARM64. Run the server there, in a virtual machine if "
+            "need be, and set MOORAGE_ADDRESS.",
+        )
+    if (path := shutil.which(name)) is None:
+        raise FailedPrecondition(
+            "NO_ISOLATION",
+            "Sandboxes need bubblewrap, and `bwrap` was not found. Install it: `sudo apt-get install "
+            "bubblewrap` on Debian and Ubuntu, `sudo dnf install bubblewrap` on Fedora.",
+        )
+    return os.path.abspath(path)
