@@ -1,0 +1,61 @@
+# Each target sets up what it needs, inside this directory but for Debian packages.
+BIN := .venv/bin
+PYTHON ?= $(firstword $(shell command -v python3.11 python3) python3)
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+PYTEST_FLAGS ?=
+
+.PHONY: help demo test lint format generate lock setup runtime-packages
+.NOTPARALLEL:
+
+help: ## List the targets
+	@sed -n 's/^\([a-z]*\):.*## /\1\t/p' Makefile | expand -t 10
+
+demo: runtime-packages .venv/runtime.stamp ## Run the main job on the embedded default
+	@$(BIN)/python -m compileall -q clients/python server
+	$(BIN)/python examples/demo.py
+
+test: setup ## Run the tests, on a real S3 server and Postgres too
+	$(BIN)/pytest $(PYTEST_FLAGS)
+
+lint: .venv/dev.stamp ## Check style, types, layers, protos and generated code
+	@$(BIN)/python scripts/install_tools.py buf
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	.tools/bin/buf lint
+	scripts/generate --check
+
+format: .venv/dev.stamp ## Format the Python code
+	$(BIN)/ruff check --fix-only
+	$(BIN)/ruff format
+
+generate: .venv/dev.stamp ## Rewrite the stubs and the blocking client
+	scripts/generate
+
+lock: .venv/dev.stamp ## Pin what pyproject.toml now asks for
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
+		--all-extras --group dev --output-file requirements.lock pyproject.toml
+
+setup: runtime-packages .venv/dev.stamp ## Install all that the tests need
+	@scripts/install-packages git strace tmux vim postgresql python3-venv
+	@$(BIN)/python scripts/install_tools.py weed grpcurl
+	@$(BIN)/python -m compileall -q clients/python server
+
+runtime-packages:
+	@scripts/install-packages bubblewrap
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.version_info < (3, 11) and sys.exit("Moorage needs Python 3.11 or later: run make PYTHON=/path/to/python3.11")'
+	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || \
+		scripts/install-packages $$($(PYTHON) -c 'import sys; print("python%d.%d-venv" % sys.version_info[:2])')
+	$(PYTHON) -m venv .venv
+
+.venv/runtime.stamp: pyproject.toml requirements.lock | $(BIN)/pip
+	$(PIP) --constraint requirements.lock --editable .
+	@touch $@
+
+.venv/dev.stamp: pyproject.toml requirements.lock | $(BIN)/pip
+	$(PIP) --no-deps --requirement requirements.lock --editable .
+	$(BIN)/python -m pip check
+	@touch $@ .venv/runtime.stamp
