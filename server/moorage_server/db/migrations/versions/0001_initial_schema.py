@@ -83,6 +83,13 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("conversation_id", "number"),
     )
     op.create_table(
+        "embedding",
+        sa.Column("workspace_id", sa.String(), nullable=False),
+        sa.Column("digest", sa.LargeBinary(), nullable=False),
+        sa.Column("vector", sa.LargeBinary(), nullable=False),
+        sa.PrimaryKeyConstraint("workspace_id", "digest"),
+    )
+    op.create_table(
         "exec",
         sa.Column("sandbox_id", sa.String(), nullable=False),
         sa.Column("id", sa.String(), nullable=False),
