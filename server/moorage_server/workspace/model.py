@@ -2,7 +2,7 @@
 
 import enum
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from moorage_server.workspace.entries import Entry
 
@@ -35,6 +35,8 @@ class Committed:
     """The new revision or, if nothing changed, the latest one."""
     entry: Entry | None = None
     """What the last operation left at its path, with symlinks resolved."""
+    note: Any = None
+    """JSON data that the caller gave, which a retry of the request gets back."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,6 +77,7 @@ class Revision:
 
     A conflict revision stands beside the line of history: it holds versions that lost, and is never the head.
     """
+    message: str
     created: int
     changed: int
     deleted: int

@@ -1,0 +1,145 @@
+"""The rows of workspaces and revisions, as a transaction reads them."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import msgspec
+from sqlmodel import Session, col, select
+
+from moorage_server.db.tables.workspace import RevisionRow, SnapshotRow, WorkspaceRow
+from moorage_server.errors import InvalidArgument, NotFound, OutOfRange
+from moorage_server.workspace.formats import Family, Place
+from moorage_server.workspace.model import Author, Revision, WorkspaceInfo
+from moorage_server.workspace.tasks import batched
+
+CONFLICT = "conflict"
+FORK = "fork"
+SYNC = "sync"
+_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9._-]{0,127}")
+
+
+@dataclass(frozen=True, slots=True)
+class Stretch:
+    """Consecutive revisions of one origin, by the roots before and after them."""
+
+    origin: str
+    before: bytes
+    after: bytes
+
+
+def topic(workspace_id: str) -> str:
+    return f"workspace:{workspace_id}"
+
+
+def check_name(name: str, what: str = "workspace") -> str:
+    if not _NAME.fullmatch(name):
+        raise InvalidArgument(
+            "INVALID_NAME",
+            f"the {what} name {name[:150]!r} must be 1 to 128 ASCII letters, digits, '.', '_' or '-',"
+            " and cannot start with '.' or '-'",
+        )
+    return name
+
+
+def heads(session: Session, ids: Iterable[str]) -> dict[str, int]:
+    """The latest revision of each workspace. Deleted ones are left out."""
+    query = select(WorkspaceRow.id, WorkspaceRow.head).where(col(WorkspaceRow.deleted_at).is_(None))
+    found: dict[str, int] = {}
+    for batch in batched(ids, 1000):
+        found.update(session.exec(query.where(col(WorkspaceRow.id).in_(batch))).all())
+    return found
+
+
+def locked(session: Session, workspace_id: str) -> WorkspaceRow:
+    # Postgres's weaker lock, which lets other tables' foreign keys be checked meanwhile.
+    return session.get_one(
+        WorkspaceRow, workspace_id, with_for_update={"key_share": True}, populate_existing=True
+    )
+
+
+def live(session: Session, workspace_id: str, *, lock: bool = False) -> WorkspaceRow:
+    row = locked(session, workspace_id) if lock else session.get(WorkspaceRow, workspace_id)
+    if row is None or row.deleted_at is not None:
+        raise NotFound("WORKSPACE_NOT_FOUND", f"the workspace {workspace_id} was deleted, or never existed")
+    return row
+
+
+def named(session: Session, tenant: str, name: str, *, hidden: bool = False) -> WorkspaceRow | None:
+    match = (WorkspaceRow.tenant == tenant, WorkspaceRow.hidden == hidden, WorkspaceRow.live_name == name)
+    return session.exec(select(WorkspaceRow).where(*match)).first()
+
+
+def place_of(row: WorkspaceRow) -> Place:
+    return Place(row.id, row.name, Family(row.tenant, row.family_id))
+
+
+def readable(session: Session, row: WorkspaceRow, number: int | None) -> RevisionRow:
+    """That revision, or the head. Revision 0 is empty and never expires."""
+    number = row.head if number is None else number
+    if not 0 <= number <= row.head:
+        raise OutOfRange("REVISION_NOT_FOUND", f"there is no revision {number}: the latest is {row.head}")
+    if 0 < number < row.oldest:
+        snapshot = select(SnapshotRow.name).where(
+            SnapshotRow.workspace_id == row.id, SnapshotRow.revision == number
+        )
+        if session.exec(snapshot).first() is None:
+            raise expired(row, number)
+    return revision_row(session, row, number)
+
+
+def revision_row(session: Session, row: WorkspaceRow, number: int) -> RevisionRow:
+    if number == 0:
+        return RevisionRow(workspace_id=row.id, number=0, created_at=row.created_at)
+    return session.get_one(RevisionRow, (row.id, number))
+
+
+def stretches(session: Session, row: WorkspaceRow, since: int, until: int) -> list[Stretch]:
+    """The line of history after `since`, up to and with `until`."""
+    if since < row.oldest:
+        raise expired(row, since)
+    if since >= until:
+        return []
+    query = select(RevisionRow.origin, RevisionRow.root).where(
+        RevisionRow.workspace_id == row.id,
+        col(RevisionRow.number).between(since + 1, until),
+        RevisionRow.operation != CONFLICT,
+    )
+    found: list[Stretch] = []
+    before = revision_row(session, row, since).root
+    for origin, root in session.exec(query.order_by(col(RevisionRow.number))):
+        if found and found[-1].origin == origin:
+            before = found.pop().before
+        found.append(Stretch(origin, before, root))
+        before = root
+    return found
+
+
+def expired(row: WorkspaceRow, number: int) -> OutOfRange:
+    return OutOfRange(
+        "REVISION_EXPIRED",
+        f"revision {number} has expired: the oldest is {row.oldest}",
+        oldest=str(row.oldest),
+    )
+
+
+def describe_revision(row: RevisionRow) -> Revision:
+    author = msgspec.convert(row.author, Author)
+    counts = (row.created, row.changed, row.deleted, row.total_bytes, row.total_entries)
+    return Revision(row.number, row.created_at, author, row.operation, row.message, *counts)
+
+
+def describe(session: Session, row: WorkspaceRow) -> WorkspaceInfo:
+    head = revision_row(session, row, row.head)
+    return WorkspaceInfo(
+        id=row.id,
+        name=row.name,
+        created_at=row.created_at,
+        updated_at=head.created_at,
+        revision=row.head,
+        oldest_revision=row.oldest,
+        total_bytes=head.total_bytes,
+        total_entries=head.total_entries,
+        forked_from_id=row.source_id,
+        forked_from_revision=row.source_revision,
+    )

@@ -1,0 +1,42 @@
+"""What all the workspaces of one server have in common."""
+
+from collections.abc import Mapping
+
+from sqlmodel import Session
+
+from moorage_server.clock import Clock
+from moorage_server.db.database import Database
+from moorage_server.workspace.formats import Family
+from moorage_server.workspace.index.nodes import NodeCache, Nodes
+from moorage_server.workspace.log.binding import Binding
+from moorage_server.workspace.log.publisher import Publisher
+from moorage_server.workspace.settings import WorkspaceSettings
+from moorage_server.workspace.storage.reader import Reader
+from moorage_server.workspace.store import Store
+from moorage_server.workspace.tasks import Locks
+
+
+class Core:
+    def __init__(self, database: Database, settings: WorkspaceSettings, clock: Clock) -> None:
+        self.database = database
+        self.settings = settings
+        self.clock = clock
+        self.store = Store(settings.store, settings.store_timeout_seconds)
+        self.binding = Binding(database, self.store)
+        self.publisher = Publisher(database, self.store, self.binding, clock)
+        self.cache = NodeCache()
+        self.commit_locks = Locks()
+        self.uploads: dict[object, tuple[str, Mapping[bytes, int]]] = {}
+        """The family and the content of each open upload, which collection must spare."""
+
+    def nodes(self, session: Session) -> Nodes:
+        """For a reading session, whose transaction this ends."""
+        return Nodes(session, self.cache)
+
+    def reader(self, family: Family) -> Reader:
+        return Reader(self.database, self.store, family)
+
+    async def require_writable(self) -> None:
+        """Call this before a change that uploads nothing, so that an outage refuses it whole."""
+        await self.binding.require()
+        await self.store.probe()

@@ -1,0 +1,170 @@
+"""Everything that is written to the store, and under which keys. docs/format.md specifies it.
+
+Field names and the order of tuples are stored, and must stay as they are.
+"""
+
+from dataclasses import dataclass
+from typing import TypeVar
+
+import msgspec
+import zstandard
+
+from moorage_server.errors import DataLoss, FailedPrecondition
+from moorage_server.workspace.entries import Entry, Kind
+from moorage_server.workspace.model import Author
+
+T = TypeVar("T")
+
+FORMAT = 1
+CHUNK_BYTES = 2**20
+MARKER_KEY = ".moorage/store.json"
+DESCRIPTORS = ".moorage/workspaces"
+_MAGIC = b"MOORAGE"
+
+StoredEntry = tuple[bytes, Kind, int, int, int, bytes]
+"""Path, kind, mode, size, mtime, and a file's hash or a symlink's target."""
+
+
+@dataclass(frozen=True, slots=True)
+class Family:
+    tenant: str
+    id: str
+
+    @property
+    def packs(self) -> str:
+        return f"{self.tenant}/.packs/{self.id}"
+
+    def pack_key(self, pack_id: str) -> str:
+        return f"{self.packs}/{pack_id}"
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    """Which workspace, and so where its objects are."""
+
+    id: str
+    name: str
+    family: Family
+
+    @property
+    def log(self) -> str:
+        return f"{self.family.tenant}/.log/{self.id}"
+
+    def record_key(self, revision: int) -> str:
+        return f"{self.log}/{revision:012d}.record"
+
+    def checkpoint_key(self, revision: int) -> str:
+        return f"{self.log}/{revision:012d}.checkpoint"
+
+
+def descriptor_key(workspace_id: str, version: int) -> str:
+    return f"{DESCRIPTORS}/{workspace_id}.{version:012d}.json"
+
+
+def mirror_prefix(tenant: str, name: str) -> str:
+    return f"{tenant}/{name}/files"
+
+
+class _Versioned(msgspec.Struct):
+    format: int
+
+
+class Marker(msgspec.Struct):
+    format: int
+    token: str
+
+
+class StoredSnapshot(msgspec.Struct):
+    name: str
+    revision: int
+    created_at: float
+
+
+class Descriptor(msgspec.Struct):
+    format: int
+    id: str
+    version: int
+    tenant: str
+    name: str
+    hidden: bool
+    family: str
+    created_at: float
+    source_id: str
+    source_revision: int
+    oldest: int
+    kept: list[int]
+    """The revisions before `oldest` that still have a record and a checkpoint."""
+    snapshots: list[StoredSnapshot]
+    deleted_at: float | None
+    purged: bool
+
+
+class Record(msgspec.Struct):
+    workspace: str
+    revision: int
+    parent: int
+    previous: bytes
+    """The SHA-256 of the record before."""
+    acknowledged: int
+    """Every record up to this one was in the store when this revision was made."""
+    created_at: float
+    operation: str
+    author: Author
+    message: str
+    created: int
+    changed: int
+    deleted: int
+    total_bytes: int
+    total_entries: int
+    put: list[StoredEntry]
+    removed: list[bytes]
+
+
+def store_entry(entry: Entry) -> StoredEntry:
+    return entry.path, entry.kind, entry.mode, entry.size, entry.mtime_ns, entry.sha256 or entry.target
+
+
+def load_entry(stored: StoredEntry) -> Entry:
+    if stored[1] is Kind.SYMLINK:
+        return Entry(*stored[:5], target=stored[5])
+    return Entry(*stored)
+
+
+def seal(value: object) -> bytes:
+    """MessagePack in a checksummed Zstandard frame, behind the magic and the format."""
+    frame = zstandard.ZstdCompressor(level=1, write_checksum=True).compress(msgspec.msgpack.encode(value))
+    return _MAGIC + bytes([FORMAT]) + frame
+
+
+def unseal(data: bytes, shape: type[T], what: str) -> T:
+    if not data.startswith(_MAGIC) or len(data) == len(_MAGIC):
+        raise damaged(what)
+    _require_known(data[len(_MAGIC)], what)
+    try:
+        # As a stream, so that a damaged header cannot make us allocate the size that it claims.
+        stream = zstandard.ZstdDecompressor().decompressobj()
+        plain = stream.decompress(data[len(_MAGIC) + 1 :])
+        if not stream.eof:
+            raise damaged(what)
+        return msgspec.msgpack.decode(plain, type=shape)
+    except (zstandard.ZstdError, msgspec.DecodeError):
+        raise damaged(what) from None
+
+
+def from_json(data: bytes, shape: type[T], what: str) -> T:
+    try:
+        _require_known(msgspec.json.decode(data, type=_Versioned).format, what)
+        return msgspec.json.decode(data, type=shape)
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        raise damaged(what) from None
+
+
+def damaged(what: str) -> DataLoss:
+    return DataLoss("CONTENT_DAMAGED", f"{what} is missing or damaged in the store")
+
+
+def _require_known(version: int, what: str) -> None:
+    if version > FORMAT:
+        raise FailedPrecondition(
+            "STORE_TOO_NEW", f"{what} has format {version}, from a newer Moorage: upgrade this server"
+        )

@@ -1,0 +1,188 @@
+"""Reading a workspace's history: its log, what differs between revisions, and revisions as they come."""
+
+import heapq
+import itertools
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Sequence
+
+from sqlmodel import Session, col, select
+
+from moorage_server.db.tables.workspace import RevisionRow, SnapshotRow, WorkspaceRow
+from moorage_server.errors import NotFound
+from moorage_server.workspace import catalog
+from moorage_server.workspace.index.merge import is_noise
+from moorage_server.workspace.index.nodes import Nodes
+from moorage_server.workspace.index.tree import Span, Tree
+from moorage_server.workspace.model import Change, Page, Revision, Snapshot
+from moorage_server.workspace.operations import AnyPath
+from moorage_server.workspace.paths import parse_path
+from moorage_server.workspace.tasks import batched
+from moorage_server.workspace.view import PAGE, Edits, View, check_limit, paged
+
+_REVISIONS_PER_READ = 200
+Revisions = list[Revision]
+Snapshots = list[Snapshot]
+_Event = tuple[Revision, Page[Change]]
+
+
+class History(View):
+    """Changes leave out directories of which only the mtime changed. Their paths are taken literally."""
+
+    async def log(
+        self, *, path: AnyPath | None = None, before: int | None = None, limit: int = 100
+    ) -> Revisions:
+        """Newest first; with `path`, those that changed it or something under it. A short page is the last."""
+        top = parse_path(path or "")
+        check_limit(limit)
+
+        def look(session: Session) -> tuple[Revisions, int]:
+            row = catalog.live(session, self.id)
+            last = row.head if before is None else min(row.head, max(before - 1, 0))
+            first = max(last - _REVISIONS_PER_READ + 1, row.oldest, 1)
+            found = _with_parents(session, row, first, last)[::-1]
+            nodes = self._core.nodes(session)
+            wanted = (new for old, new in found if not top or any(_changes(nodes, old or b"", new.root, top)))
+            more = first > max(row.oldest, 1)
+            return [catalog.describe_revision(new) for new in itertools.islice(wanted, limit)], first * more
+
+        revisions: Revisions = []
+        while len(revisions) < limit and before != 0:
+            page, before = await self._core.database.read(look)
+            revisions += page
+        return revisions[:limit]
+
+    async def diff(
+        self, old: int, new: int | None = None, *, path: AnyPath = "", after: bytes = b"", limit: int = PAGE
+    ) -> Page[Change]:
+        def look(session: Session) -> Page[Change]:
+            row = catalog.live(session, self.id)
+            one, other = (catalog.readable(session, row, number) for number in (old, new))
+            changes = _changes(self._core.nodes(session), one.root, other.root, parse_path(path), after)
+            return paged(changes, other.number, limit)
+
+        return await self._core.database.read(look)
+
+    async def changes(
+        self, revision: int, *, path: AnyPath = "", after: bytes = b"", limit: int = PAGE
+    ) -> Page[Change]:
+        """What that one revision did."""
+        found = await self._core.database.read(
+            lambda s: catalog.readable(s, catalog.live(s, self.id), revision)
+        )
+        return await self.diff(found.parent, revision, path=path, after=after, limit=limit)
+
+    async def changes_by(
+        self, origin: str, since: int, until: int, *, after: bytes = b"", limit: int = PAGE
+    ) -> Page[Change]:
+        """The net changes of one sandbox's deltas after revision `since`, up to and with `until`."""
+
+        def look(session: Session) -> Page[Change]:
+            own = [stretch for stretch in self._stretches(session, since, until) if stretch.origin == origin]
+            nodes = self._core.nodes(session)
+            diffs = [_changes(nodes, stretch.before, stretch.after, b"", after) for stretch in own]
+            # The merge is stable, so each path's changes stay in the order of history.
+            merged = heapq.merge(*diffs, key=lambda change: change.path)
+            groups = (list(group) for _, group in itertools.groupby(merged, lambda change: change.path))
+            net = (Change(group[0].path, group[0].before, group[-1].after) for group in groups)
+            return paged((c for c in net if c.before != c.after and not is_noise(c)), until, limit)
+
+        return await self._core.database.read(look)
+
+    async def touched_since(self, base: int, revision: int, *, skip_origin: str = "") -> AsyncIterator[Edits]:
+        """Pages of what `revision` has at each path where a working copy at `base` may differ, parents first.
+
+        With `skip_origin`, paths that only that sandbox's own deltas touched are left out, unless `base` is 0.
+        """
+        if base == 0:
+            async for entries in self.walk(revision=revision):
+                yield [(entry.path, entry) for entry in entries]
+            return
+
+        def touched(session: Session) -> list[bytes]:
+            stretches = self._stretches(session, base, revision)
+            nodes = self._core.nodes(session)
+            foreign = (stretch for stretch in stretches if not skip_origin or stretch.origin != skip_origin)
+            return sorted({c.path for s in foreign for c in Tree(nodes, s.before).diff(Tree(nodes, s.after))})
+
+        for paths in batched(await self._core.database.read(touched), 5 * PAGE):
+            yield await self.entries_at(paths, revision)
+
+    async def watch(self, after: int | None = None, *, path: AnyPath = "") -> AsyncGenerator[_Event]:
+        """Every revision after `after`, or after the head, with its changes under `path`, without end.
+
+        A large revision comes in several pages. A conflict revision changes no file, so its page is empty.
+        """
+        top = parse_path(path)
+
+        def look(session: Session, seen: int) -> list[_Event]:
+            row = catalog.live(session, self.id)
+            if catalog.readable(session, row, seen).number < row.oldest:
+                raise catalog.expired(row, seen)
+            found = _with_parents(session, row, seen + 1, min(seen + _REVISIONS_PER_READ, row.head))
+            nodes = self._core.nodes(session)
+            events: list[_Event] = []
+            for old, new in found:
+                assert old is not None  # retention keeps the parent of every revision after the oldest
+                aside = new.operation == catalog.CONFLICT
+                changes = iter(()) if aside else _changes(nodes, old, new.root, top)
+                events.append((catalog.describe_revision(new), paged(changes, new.number, PAGE)))
+                if sum(len(page.items) for _, page in events) >= PAGE:
+                    break
+            return events
+
+        with self._core.database.signals.watch(catalog.topic(self.id)) as wakeup:
+            position = await self.head() if after is None else after
+            while True:
+                events = await self._core.database.read(lambda session: look(session, position))  # noqa: B023
+                for revision, page in events:
+                    yield revision, page
+                    while page.next_after is not None:
+                        page = await self.changes(revision.number, path=top, after=page.next_after)
+                        yield revision, page
+                    position = revision.number
+                if not events:
+                    await wakeup.wait()
+
+    async def snapshots(self) -> Snapshots:
+        def look(session: Session) -> Snapshots:
+            query = select(SnapshotRow).where(SnapshotRow.workspace_id == catalog.live(session, self.id).id)
+            rows = sorted(session.exec(query), key=lambda row: row.name)
+            return [Snapshot(row.name, row.revision, row.created_at) for row in rows]
+
+        return await self._core.database.read(look)
+
+    async def get_snapshot(self, name: str) -> Snapshot:
+        row = await self._core.database.read(lambda s: find_snapshot(s, catalog.live(s, self.id), name))
+        return Snapshot(row.name, row.revision, row.created_at)
+
+    def _stretches(self, session: Session, since: int, until: int) -> list[catalog.Stretch]:
+        row = catalog.live(session, self.id)
+        for number in (since, until):
+            catalog.readable(session, row, number)
+        return catalog.stretches(session, row, since, until)
+
+
+def find_snapshot(session: Session, workspace: WorkspaceRow, name: str) -> SnapshotRow:
+    if (row := session.get(SnapshotRow, (workspace.id, catalog.check_name(name, "snapshot")))) is None:
+        raise NotFound("SNAPSHOT_NOT_FOUND", f"the workspace has no snapshot {name!r}")
+    return row
+
+
+def _changes(nodes: Nodes, old: bytes, new: bytes, top: bytes, after: bytes = b"") -> Iterator[Change]:
+    for span in Span.subtree(top):
+        yield from itertools.filterfalse(is_noise, Tree(nodes, old).diff(Tree(nodes, new), span.after(after)))
+
+
+def _with_parents(
+    session: Session, workspace: WorkspaceRow, first: int, last: int
+) -> Sequence[tuple[bytes | None, RevisionRow]]:
+    """Those revisions, oldest first, each with its parent's root if that is kept."""
+    own = RevisionRow.workspace_id == workspace.id
+    query = select(RevisionRow).where(own, col(RevisionRow.number).between(first, last))
+    rows = session.exec(query.order_by(col(RevisionRow.number))).all()
+    roots = {0: b""} | {row.number: row.root for row in rows}
+    if earlier := {row.parent for row in rows} - roots.keys():
+        parents = select(RevisionRow.number, RevisionRow.root).where(
+            own, col(RevisionRow.number).in_(earlier)
+        )
+        roots.update(session.exec(parents).all())
+    return [(roots.get(row.parent), row) for row in rows]

@@ -1,0 +1,1 @@
+"""The trees of entries that SQL holds, one for each revision."""

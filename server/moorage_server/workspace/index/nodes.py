@@ -1,0 +1,97 @@
+"""The nodes of trees. A node never changes and its id is never reused, so a cached one is never stale."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import bindparam, insert
+from sqlmodel import Session, col, select
+
+from moorage_server.db.tables.workspace import NodeRow
+from moorage_server.errors import OutOfRange
+from moorage_server.workspace.formats import StoredEntry, load_entry, seal, store_entry, unseal
+
+_CACHED_NODES = 1000  # about 40 MB of full leaves
+_Stored = tuple[int, list[StoredEntry], list[bytes], list[bytes]]
+_LOAD = select(NodeRow.id, NodeRow.data).where(col(NodeRow.id).in_(bindparam("ids", expanding=True)))
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    height: int
+    keys: list[bytes]
+    """The paths of a leaf's entries, or the first path under each of a branch's children. Sorted."""
+    values: list[Any]
+    """Entries at height 0, and the ids of children above."""
+
+    def encode(self) -> bytes:
+        if self.height:
+            return seal((self.height, [], self.keys, self.values))
+        return seal((0, [store_entry(entry) for entry in self.values], [], []))
+
+    @staticmethod
+    def decode(data: bytes) -> "Node":
+        height, entries, keys, children = unseal(data, _Stored, "the index")
+        if height:
+            return Node(height, keys, children)
+        return Node(0, [stored[0] for stored in entries], [load_entry(stored) for stored in entries])
+
+
+class NodeCache:
+    """Least recently used, and shared by the database's threads."""
+
+    def __init__(self, capacity: int = _CACHED_NODES) -> None:
+        self._capacity = capacity
+        self._nodes: OrderedDict[bytes, Node] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def get(self, node_id: bytes) -> Node | None:
+        with self._lock:
+            if (node := self._nodes.get(node_id)) is not None:
+                self._nodes.move_to_end(node_id)
+            return node
+
+    def add(self, nodes: Mapping[bytes, Node]) -> None:
+        with self._lock:
+            self._nodes.update(nodes)
+            while len(self._nodes) > self._capacity:
+                self._nodes.popitem(last=False)
+
+
+class Nodes:
+    """Loads nodes in one session.
+
+    Nodes need no snapshot, and Postgres ends a transaction that idles while a large tree is worked on. So
+    unless `writing`, the session's transaction ends here and after each load: read other rows first.
+    """
+
+    def __init__(self, session: Session, cache: NodeCache, *, writing: bool = False) -> None:
+        self._session = session
+        self._cache = cache
+        self._writing = writing
+        self.release()
+
+    def release(self) -> None:
+        if not self._writing:
+            self._session.close()
+
+    def load(self, node_id: bytes, next_ids: Sequence[bytes] = ()) -> Node:
+        """If the node must be fetched, those of `next_ids` come along."""
+        if (node := self._cache.get(node_id)) is not None:
+            return node
+        wanted = [node_id, *(other for other in next_ids if self._cache.get(other) is None)]
+        rows = self._session.connection().execute(_LOAD, {"ids": wanted}).all()
+        self.release()
+        loaded = {row.id: Node.decode(row.data) for row in rows}
+        if node_id not in loaded:
+            raise OutOfRange("REVISION_EXPIRED", "the revision expired while it was being read")
+        self._cache.add(loaded)
+        return loaded[node_id]
+
+
+def save_nodes(session: Session, family_id: str, encoded: Mapping[bytes, bytes]) -> None:
+    if encoded:
+        rows = [{"id": node_id, "family_id": family_id, "data": data} for node_id, data in encoded.items()]
+        session.connection().execute(insert(NodeRow), rows)

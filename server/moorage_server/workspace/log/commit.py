@@ -1,0 +1,129 @@
+"""A commit: upload the content, swap the tip in SQL, publish the record, and only then acknowledge."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from sqlmodel import Session
+
+from moorage_server.db.requests import Request, once, recall
+from moorage_server.db.tables.workspace import OutboxRow, WorkspaceRow
+from moorage_server.errors import Failure, Unavailable
+from moorage_server.workspace import catalog
+from moorage_server.workspace.core import Core
+from moorage_server.workspace.formats import Place
+from moorage_server.workspace.index.nodes import Nodes
+from moorage_server.workspace.index.tree import Tree
+from moorage_server.workspace.log.publisher import read_outbox
+from moorage_server.workspace.log.revisions import Batch, Step
+from moorage_server.workspace.model import Author
+from moorage_server.workspace.refusals import check_quota
+from moorage_server.workspace.upload import Upload
+
+Guard = Callable[[Session], object]
+Result = dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    steps: list[Step]
+    """None, or one revision after any number of conflict revisions."""
+    result: Result = field(default_factory=dict)
+    """The commit adds `revision`. With a request it is stored, and must be JSON data."""
+    content: Mapping[bytes, int] = field(default_factory=dict)
+    """The hashes and sizes that come from outside the tree."""
+    borrows_from: int | None = None
+    """An earlier revision whose content this one takes, and which must not have expired."""
+
+
+Planner = Callable[[Session, WorkspaceRow, Tree], Plan]
+"""Decides what to do to the tip. It runs on a thread, and again if another commit comes first."""
+
+
+class _Overtaken(Exception):
+    pass
+
+
+@dataclass
+class Commit:
+    core: Core
+    place: Place
+    author: Author
+    planner: Planner
+    upload: Upload | None = None
+    request: Request | None = None
+    guard: Guard | None = None
+    message: str = ""
+
+    async def run(self) -> Result:
+        core = self.core
+        upload = self.upload or Upload(core, self.place.family)
+        # Upload before the index changes: a crash here leaves garbage to collect, never a missing file.
+        await upload.flush()
+        await (core.binding.require() if upload.reached_store else core.require_writable())
+        try:
+            async with core.commit_locks[self.place.id]:
+                result, outbox = await self._decide(upload)
+        except Unavailable:
+            raise
+        except Failure:
+            # A refusal tells of the tip, so the caller must be able to read that.
+            await core.publisher.flush(self.place.id)
+            raise
+        try:
+            await core.publisher.flush(self.place.id, outbox)
+        except Unavailable as error:
+            message = f"{error.message}. The change is not acknowledged, and will land whole when it is back"
+            raise Unavailable(error.reason, message) from error
+        return result
+
+    async def _decide(self, upload: Upload) -> tuple[Result, Sequence[OutboxRow] | None]:
+        def prepare(session: Session) -> Result | tuple[Plan, Batch]:
+            if (earlier := recall(session, self.request)) is not None:
+                return dict(earlier)
+            return self._prepare(session, catalog.live(session, self.place.id), writing=False)
+
+        def swap(session: Session, prepared: tuple[Plan, Batch] | None) -> tuple[Result, Sequence[OutboxRow]]:
+            result = once(session, self.request, lambda: self._swap(session, upload, prepared))
+            return result, read_outbox(session, self.place.id)
+
+        # Planned outside the transaction, so that a large commit keeps no other writer waiting.
+        if isinstance(prepared := await self.core.database.read(prepare), dict):
+            return prepared, None
+        plan, batch = prepared
+        if not plan.steps and self.request is None and self.guard is None:
+            return plan.result | {"revision": batch.number}, None
+        with upload.settling():
+            try:
+                decided = await self.core.database.write(lambda session: swap(session, prepared))
+                self.core.cache.add(batch.nodes)
+            except _Overtaken:  # by another replica; planning under the lock cannot lose again
+                decided = await self.core.database.write(lambda session: swap(session, None))
+        return decided
+
+    def _prepare(self, session: Session, row: WorkspaceRow, *, writing: bool) -> tuple[Plan, Batch]:
+        tip = catalog.revision_row(session, row, row.tip)
+        tree = Tree(Nodes(session, self.core.cache, writing=writing), tip.root)
+        plan = self.planner(session, row, tree)
+        batch = Batch(row, tip, self.author, self.message, self.core.clock())
+        if records := [batch.build(tree, step) for step in plan.steps]:
+            growth = (
+                records[-1].total_bytes - tip.total_bytes,
+                records[-1].total_entries - tip.total_entries,
+            )
+            check_quota(self.core.settings, tip.total_bytes, tip.total_entries, *growth)
+        return plan, batch
+
+    def _swap(self, session: Session, upload: Upload, prepared: tuple[Plan, Batch] | None) -> Result:
+        if self.guard is not None:
+            self.guard(session)
+        row = catalog.live(session, self.place.id, lock=True)
+        plan, batch = prepared or self._prepare(session, row, writing=True)
+        if row.tip != batch.tip.number:
+            raise _Overtaken
+        if plan.borrows_from is not None:
+            catalog.readable(session, row, plan.borrows_from)
+        upload.settle(session, plan.content)
+        if plan.steps:
+            batch.save(session, row, self.request)
+        return plan.result | {"revision": batch.number}

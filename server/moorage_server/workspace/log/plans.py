@@ -1,0 +1,94 @@
+"""What file operations, restores and deltas each plan to do to the tip."""
+
+from collections.abc import Iterable, Sequence
+
+import msgspec
+from sqlmodel import Session
+
+from moorage_server.db.tables.workspace import WorkspaceRow
+from moorage_server.workspace import catalog, refusals
+from moorage_server.workspace.entries import Entry, Kind
+from moorage_server.workspace.index.editor import Editor, permits
+from moorage_server.workspace.index.merge import Merge
+from moorage_server.workspace.index.tree import Edit, Tree
+from moorage_server.workspace.log.commit import Plan, Planner
+from moorage_server.workspace.log.revisions import Step
+from moorage_server.workspace.model import Conflict
+from moorage_server.workspace.operations import Operation, Write
+from moorage_server.workspace.rules import PathRules
+from moorage_server.workspace.storage.blobs import collected
+from moorage_server.workspace.storage.packs import EMPTY_SHA256
+
+
+def for_operations(operations: Sequence[Operation], rules: PathRules, now_ns: int, note: object) -> Planner:
+    def plan(_session: Session, _row: WorkspaceRow, tree: Tree) -> Plan:
+        editor = Editor(tree, rules, now_ns)
+        entries = [editor.apply(operation) for operation in operations]
+        changes = editor.draft.changes()
+        name = type(operations[0]).__name__.lower() if len(operations) == 1 else "commit"
+        written = (e for op, e in zip(operations, entries, strict=True) if isinstance(op, Write))
+        result = {"entry": msgspec.to_builtins(entries[-1] if entries else None), "note": note}
+        return Plan([Step(name, changes)] if changes else [], result, _content(written))
+
+    return plan
+
+
+def for_restore(revision: int, paths: Sequence[bytes], rules: PathRules, now_ns: int) -> Planner:
+    def plan(session: Session, row: WorkspaceRow, tree: Tree) -> Plan:
+        old = Tree(tree.nodes, catalog.readable(session, row, revision).root)
+        tree.nodes.release()
+        if paths and all(paths):
+            editor = Editor(tree, rules, now_ns)
+            for path in paths:
+                editor.restore(old, path)
+            step = Step("restore", editor.draft.changes())
+        else:
+            step = Step("restore", list(tree.diff(old)), old.root)
+            for change in step.changes:
+                if not permits(rules, change.path, change.before, change.after):
+                    raise refusals.read_only(change.path)
+        return Plan([step] if step.changes else [], borrows_from=revision)
+
+    return plan
+
+
+def for_delta(
+    base: int, edits: Sequence[Edit], displaced: Sequence[Edit], origin: str, rules: PathRules, now_ns: int
+) -> Planner:
+    def plan(session: Session, row: WorkspaceRow, tree: Tree) -> Plan:
+        if row.oldest <= base <= row.tip:
+            stretches = catalog.stretches(session, row, base, row.tip)
+            tree.nodes.release()
+        else:
+            # Nothing says what others did since, so all that is there may be theirs.
+            stretches = [catalog.Stretch("", b"", tree.root)]
+        foreign = (
+            change
+            for stretch in stretches
+            if not origin or stretch.origin != origin
+            for change in Tree(tree.nodes, stretch.before).diff(Tree(tree.nodes, stretch.after))
+        )
+        merge = Merge(tree, foreign, rules, now_ns)
+        merge.add(edits)
+        steps: list[Step] = []
+        conflicts: list[Conflict] = []
+        for losers in (merge.differing(displaced), merge.losers):  # one path can be in both
+            if losers:
+                steps.append(Step(catalog.CONFLICT, merge.aside(losers)))
+                conflicts += [Conflict(path, row.tip + len(steps)) for path in sorted(losers)]
+        if (changes := merge.draft.changes()) or steps:
+            steps.append(Step(catalog.SYNC, changes))
+        exact = row.tip == base and merge.verbatim and not conflicts and not merge.refused
+        result = {"exact": exact, "conflicts": conflicts, "refused": merge.refused}
+        return Plan(steps, result, _content(change.after for step in steps for change in step.changes))
+
+    return plan
+
+
+def _content(entries: Iterable[Entry | None]) -> dict[bytes, int]:
+    sizes = {EMPTY_SHA256: 0}
+    for entry in entries:
+        if entry and entry.kind is Kind.FILE and sizes.setdefault(entry.sha256, entry.size) != entry.size:
+            raise collected()  # one hash has one size
+    del sizes[EMPTY_SHA256]
+    return sizes

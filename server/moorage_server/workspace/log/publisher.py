@@ -1,0 +1,118 @@
+"""Carries records and descriptors from the outbox to the store. Any replica may do it, any number of times."""
+
+import contextlib
+from collections.abc import Sequence
+
+import msgspec
+from sqlmodel import Session, col, delete, func, select, update
+
+from moorage_server.clock import Clock
+from moorage_server.db.database import Database, notify
+from moorage_server.db.requests import Request
+from moorage_server.db.tables.workspace import MirrorRow, OutboxRow, RevisionRow, SnapshotRow, WorkspaceRow
+from moorage_server.errors import Unavailable
+from moorage_server.workspace import catalog
+from moorage_server.workspace.formats import FORMAT, Descriptor, StoredSnapshot, descriptor_key
+from moorage_server.workspace.log.binding import AHEAD, Binding
+from moorage_server.workspace.store import Store
+from moorage_server.workspace.tasks import Locks, batched, for_each
+
+MIRROR_TOPIC = "mirror"
+
+
+class Publisher:
+    def __init__(self, database: Database, store: Store, binding: Binding, clock: Clock) -> None:
+        self._database = database
+        self._store = store
+        self._binding = binding
+        self._clock = clock
+        self._locks = Locks()
+
+    async def flush(self, workspace_id: str, outbox: Sequence[OutboxRow] | None = None) -> None:
+        """Return once all that the workspace has decided is in the store, and readers can see it.
+
+        `outbox` is all of the workspace's, if the caller has just read it.
+        """
+        lock = self._locks[workspace_id]
+        if lock.locked():
+            outbox = None  # by our turn it is published, or has grown
+        async with lock:
+            if outbox is None:
+                outbox = await self._database.read(lambda session: read_outbox(session, workspace_id))
+            if not outbox:
+                return
+            await self._binding.require()
+            await for_each(outbox, self._create)
+            await self._database.write(lambda session: self._acknowledge(session, workspace_id, outbox))
+        with contextlib.suppress(Unavailable):  # the highest version counts, and retention sweeps the rest
+            await self._store.delete_many(
+                descriptor_key(workspace_id, item.version - 1) for item in outbox if item.version > 1
+            )
+
+    async def waiting(self) -> set[tuple[str, str]]:
+        """The workspace and key of everything that is not published."""
+        query = select(OutboxRow.workspace_id, OutboxRow.key)
+        return await self._database.read(lambda session: {(id_, key) for id_, key in session.exec(query)})
+
+    async def flush_all(self) -> None:
+        await for_each({workspace_id for workspace_id, _ in await self.waiting()}, self.flush)
+
+    async def _create(self, item: OutboxRow) -> None:
+        if not await self._store.create(item.key, item.data):
+            raise self._binding.refuse(AHEAD)
+
+    def _acknowledge(self, session: Session, workspace_id: str, outbox: Sequence[OutboxRow]) -> None:
+        row = catalog.locked(session, workspace_id)
+        for keys in batched((item.key for item in outbox), 1000):
+            done = (col(OutboxRow.workspace_id) == workspace_id, col(OutboxRow.key).in_(keys))
+            session.connection().execute(delete(OutboxRow).where(*done))
+        if (head := max(item.revision for item in outbox)) > row.head:
+            row.head = head
+            notify(session, catalog.topic(workspace_id))
+            wake_mirror(session, row, self._clock())
+
+
+def read_outbox(session: Session, workspace_id: str) -> Sequence[OutboxRow]:
+    return session.exec(select(OutboxRow).where(OutboxRow.workspace_id == workspace_id)).all()
+
+
+def wake_mirror(session: Session, row: WorkspaceRow, now: float) -> None:
+    if not row.hidden:
+        statement = update(MirrorRow).where(
+            col(MirrorRow.tenant) == row.tenant, col(MirrorRow.name) == row.name
+        )
+        session.connection().execute(
+            statement.values(behind_since=func.coalesce(MirrorRow.behind_since, now))
+        )
+        notify(session, MIRROR_TOPIC)
+
+
+def queue_descriptor(session: Session, row: WorkspaceRow, request: Request | None = None) -> None:
+    """Put the next version of the descriptor in the outbox. Hold the lock on `row`."""
+    row.version += 1
+    snapshots = select(SnapshotRow).where(SnapshotRow.workspace_id == row.id).order_by(SnapshotRow.name)
+    kept = select(RevisionRow.number).where(
+        RevisionRow.workspace_id == row.id, RevisionRow.number < row.oldest
+    )
+    descriptor = Descriptor(
+        format=FORMAT,
+        id=row.id,
+        version=row.version,
+        tenant=row.tenant,
+        name=row.name,
+        hidden=row.hidden,
+        family=row.family_id,
+        created_at=row.created_at,
+        source_id=row.source_id,
+        source_revision=row.source_revision,
+        oldest=row.oldest,
+        kept=sorted(session.exec(kept)),
+        snapshots=[StoredSnapshot(s.name, s.revision, s.created_at) for s in session.exec(snapshots)],
+        deleted_at=row.deleted_at,
+        purged=row.purged,
+    )
+    key, data = descriptor_key(row.id, row.version), msgspec.json.encode(descriptor)
+    request_id = request.id if request else ""
+    session.add(
+        OutboxRow(workspace_id=row.id, key=key, data=data, version=row.version, request_id=request_id)
+    )

@@ -1,0 +1,61 @@
+"""The errors of file operations. Clients turn their reasons into the builtin errors of their language."""
+
+from moorage_server.errors import (
+    AlreadyExists,
+    FailedPrecondition,
+    NotFound,
+    PermissionDenied,
+    ResourceExhausted,
+)
+from moorage_server.workspace.paths import quote_path
+from moorage_server.workspace.settings import WorkspaceSettings
+
+
+def not_found(path: bytes) -> NotFound:
+    return NotFound("FILE_NOT_FOUND", f"there is no file or directory {quote_path(path)}")
+
+
+def leads_outside(path: bytes) -> NotFound:
+    return NotFound("FILE_NOT_FOUND", f"{quote_path(path)} goes through a symlink that leaves the workspace")
+
+
+def exists(path: bytes) -> AlreadyExists:
+    return AlreadyExists("FILE_EXISTS", f"{quote_path(path)} already exists")
+
+
+def is_a_directory(path: bytes) -> FailedPrecondition:
+    return FailedPrecondition("IS_A_DIRECTORY", f"{quote_path(path)} is a directory")
+
+
+def not_a_directory(path: bytes) -> FailedPrecondition:
+    return FailedPrecondition("NOT_A_DIRECTORY", f"{quote_path(path)} is not a directory")
+
+
+def not_empty(path: bytes) -> FailedPrecondition:
+    return FailedPrecondition("DIRECTORY_NOT_EMPTY", f"the directory {quote_path(path)} is not empty")
+
+
+def symlink_loop(path: bytes) -> FailedPrecondition:
+    return FailedPrecondition("SYMLINK_LOOP", f"{quote_path(path)} goes through too many symlinks")
+
+
+def read_only(path: bytes) -> PermissionDenied:
+    return PermissionDenied("READ_ONLY_PATH", f"{quote_path(path)} is read-only here")
+
+
+def check_quota(
+    settings: WorkspaceSettings, total_bytes: int, total_entries: int, growth_bytes: int, growth_entries: int
+) -> None:
+    """Only growth is refused, so a workspace that is over its quota can always shrink."""
+    for unit, total, growth, quota in (
+        ("bytes", total_bytes, growth_bytes, settings.workspace_quota_bytes),
+        ("entries", total_entries, growth_entries, settings.workspace_quota_entries),
+    ):
+        if growth > 0 and total + growth > quota:
+            raise ResourceExhausted(
+                "QUOTA_EXCEEDED",
+                f"this would take the workspace past its quota of {quota} {unit}:"
+                f" delete files, or raise workspace_quota_{unit}",
+                limit=str(quota),
+                unit=unit,
+            )

@@ -1,0 +1,171 @@
+"""Garbage collection: condemn what no revision reaches, wait, and delete it if still none does.
+
+Each step locks the family's row and raises its epoch. A commit holds that lock shared, and if the epoch has
+moved since it looked, checks its content again and lifts any condemnation. A second collector moves the
+epoch too, which stops the first.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from sqlmodel import Session, and_, col, delete, exists, or_, select, update
+
+from moorage_server.db.tables.workspace import BlobRow, FamilyRow, NodeRow, PackRow
+from moorage_server.errors import DataLoss
+from moorage_server.workspace.core import Core
+from moorage_server.workspace.formats import Family
+from moorage_server.workspace.log.lifecycle import IDLE_COLLECTION_SECONDS
+from moorage_server.workspace.storage import blobs
+from moorage_server.workspace.storage.packs import begun_at
+from moorage_server.workspace.tasks import batched
+from moorage_server.workspace.upkeep.compactor import Compactor
+from moorage_server.workspace.upkeep.marking import mark
+
+_LEAST_ORPHAN_SECONDS = 600  # far longer than it takes to write one pack and index it
+
+
+@dataclass
+class _Verdict:
+    epoch: int
+    nodes: list[bytes]
+    spared: list[bytes] = field(default_factory=list)
+    condemned: list[bytes] = field(default_factory=list)
+    doomed: list[bytes] = field(default_factory=list)
+    next_doom: float | None = None
+
+
+class _Overtaken(Exception):
+    pass
+
+
+class Collector:
+    def __init__(self, core: Core, compactor: Compactor) -> None:
+        self._core = core
+        self._compactor = compactor
+
+    async def due(self) -> list[Family]:
+        """The families that lost revisions, hold condemned content, got new packs or were long left alone."""
+        now = self._core.clock()
+        written = exists().where(
+            col(PackRow.family_id) == FamilyRow.id, col(PackRow.created_at) >= FamilyRow.collected_at
+        )
+        rested = col(FamilyRow.collected_at) <= now - self._core.settings.collection_interval_seconds
+        query = select(FamilyRow.tenant, FamilyRow.id).where(
+            or_(FamilyRow.due_at <= now, and_(rested, written))
+        )
+        return await self._core.database.read(lambda session: [Family(*row) for row in session.exec(query)])
+
+    async def collect(self, family: Family) -> None:
+        core, now = self._core, self._core.clock()
+        due_at = await core.database.read(lambda session: session.get_one(FamilyRow, family.id).due_at)
+        verdict = await core.database.read(lambda session: self._judge(session, family, now))
+        # The store must not name, in a descriptor that is still the latest there, what is about to go.
+        await core.publisher.flush_all()
+        try:
+            await self._carry_out(family, verdict, now)
+        except _Overtaken:
+            return
+        await self._compactor.compact(family)
+        await self._remove_orphans(family, now)
+
+        def finish(session: Session) -> None:
+            row = session.get_one(FamilyRow, family.id, with_for_update=True)
+            row.collected_at = now
+            if row.due_at == due_at:  # otherwise more has expired meanwhile
+                row.due_at = now + IDLE_COLLECTION_SECONDS if verdict.next_doom is None else verdict.next_doom
+
+        await core.database.write(finish)
+
+    async def spare_uploads(self) -> None:
+        """Lift the condemnation of what this replica's uploads hold, so that one may take any time."""
+        for family_id, sizes in list(self._core.uploads.values()):
+            if hashes := list(sizes):
+                await self._core.database.write(lambda s: blobs.reprieve(s, family_id, hashes))  # noqa: B023
+
+    def _judge(self, session: Session, family: Family, now: float) -> _Verdict:
+        epoch = session.get_one(FamilyRow, family.id).epoch
+        marks = mark(session, family.id)
+        if marks.missing_nodes:
+            raise DataLoss(
+                "INDEX_DAMAGED", f"the index of {family.id} lacks nodes: run `moorage admin recover`"
+            )
+        # A new tree is only ever made from a kept one, so a node that none reaches can go at once.
+        nodes = session.exec(select(NodeRow.id).where(NodeRow.family_id == family.id))
+        verdict = _Verdict(epoch, [node_id for node_id in nodes if node_id not in marks.nodes])
+        grace = self._core.settings.collection_grace_seconds
+        for pack_id in session.exec(select(PackRow.id).where(PackRow.family_id == family.id)).all():
+            held = select(BlobRow.sha256, BlobRow.condemned_at).where(BlobRow.pack_id == pack_id)
+            for sha256, condemned_at in session.exec(held):
+                if sha256 in marks.content:
+                    if condemned_at is not None:
+                        verdict.spared.append(sha256)
+                elif condemned_at is not None and condemned_at + grace <= now:
+                    verdict.doomed.append(sha256)
+                else:
+                    if condemned_at is None:
+                        verdict.condemned.append(sha256)
+                    doom = (now if condemned_at is None else condemned_at) + grace
+                    verdict.next_doom = doom if verdict.next_doom is None else min(verdict.next_doom, doom)
+        return verdict
+
+    async def _carry_out(self, family: Family, verdict: _Verdict, now: float) -> None:
+        own = col(BlobRow.family_id) == family.id
+
+        def condemn(session: Session, hashes: list[bytes]) -> None:
+            session.exec(update(BlobRow).where(own, col(BlobRow.sha256).in_(hashes)).values(condemned_at=now))
+
+        def destroy(session: Session, hashes: list[bytes]) -> None:
+            # A commit or an upload since the marking has lifted the condemnation of what it needs.
+            still = col(BlobRow.condemned_at).is_not(None)
+            session.exec(delete(BlobRow).where(own, col(BlobRow.sha256).in_(hashes), still))
+
+        def drop_nodes(session: Session, ids: list[bytes]) -> None:
+            session.exec(delete(NodeRow).where(col(NodeRow.id).in_(ids)))
+
+        held = [sizes for family_id, sizes in self._core.uploads.values() if family_id == family.id]
+        doomed = [sha256 for sha256 in verdict.doomed if not any(sha256 in sizes for sizes in held)]
+        if len(doomed) < len(verdict.doomed):
+            verdict.next_doom = now
+        await self._in_steps(
+            family, verdict, verdict.spared, lambda s, some: blobs.reprieve(s, family.id, some)
+        )
+        await self._in_steps(family, verdict, verdict.condemned, condemn)
+        await self._in_steps(family, verdict, doomed, destroy)
+        await self._in_steps(family, verdict, verdict.nodes, drop_nodes)
+
+    async def _in_steps(
+        self,
+        family: Family,
+        verdict: _Verdict,
+        keys: Sequence[bytes],
+        act: Callable[[Session, list[bytes]], None],
+    ) -> None:
+        def step(session: Session, batch: list[bytes]) -> int:
+            row = session.get_one(FamilyRow, family.id, with_for_update=True)
+            if row.epoch != verdict.epoch:
+                raise _Overtaken
+            act(session, batch)
+            row.epoch += 1
+            return row.epoch
+
+        for batch in batched(keys, blobs.BATCH):
+            verdict.epoch = await self._core.database.write(lambda session: step(session, batch))  # noqa: B023
+
+    async def _remove_orphans(self, family: Family, now: float) -> None:
+        """Delete the packs that were written and never indexed. Whoever wrote one can no longer index it."""
+        cutoff = now - max(self._core.settings.collection_grace_seconds, _LEAST_ORPHAN_SECONDS)
+        listed = [
+            stored.key.removeprefix(family.packs + "/")
+            async for stored in self._core.store.list(family.packs)
+        ]
+        old = {pack_id for pack_id in listed if (begun := begun_at(pack_id)) is not None and begun < cutoff}
+
+        def close_the_door(session: Session) -> set[str]:
+            row = session.get_one(FamilyRow, family.id, with_for_update=True)
+            row.orphans_before = max(row.orphans_before, cutoff)
+            return old - set(session.exec(select(PackRow.id).where(PackRow.family_id == family.id)))
+
+        if old:
+            await self._core.store.delete_many(
+                map(family.pack_key, await self._core.database.write(close_the_door))
+            )

@@ -1,0 +1,161 @@
+"""Keeps plain copies of each workspace's files in the store. They are derived, and never read back."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from sqlmodel import Session, col, or_, select, update
+
+from moorage_server.db.tables.workspace import MirrorObjectRow, MirrorRow, WorkspaceRow
+from moorage_server.workspace import catalog
+from moorage_server.workspace.core import Core
+from moorage_server.workspace.entries import Entry, Kind
+from moorage_server.workspace.formats import mirror_prefix
+from moorage_server.workspace.index.tree import Tree
+from moorage_server.workspace.paths import as_bytes
+from moorage_server.workspace.tasks import batched
+from moorage_server.workspace.upkeep.chores import Chore, claim
+from moorage_server.workspace.upkeep.mirror_copier import DAMAGED, REFUSED, Copier
+from moorage_server.workspace.upkeep.mirror_rows import Copy, Ledger
+
+_BATCH = 500
+_DISTURBED = "disturbed"  # a policy that matches none
+
+
+@dataclass(frozen=True, slots=True)
+class _Goal:
+    workspace: WorkspaceRow
+    began_at: float
+    root: bytes
+    mirrored_root: bytes | None
+    """What the objects are known to match. If None, every one of them is looked at."""
+
+
+class _TakenOver(Exception):
+    pass
+
+
+class Mirror:
+    def __init__(self, core: Core) -> None:
+        self._core = core
+        self._excluded = {as_bytes(name) for name in core.settings.mirror_exclude}
+        self._policy = json.dumps(sorted(core.settings.mirror_exclude))
+
+    async def behind(self) -> list[Ledger]:
+        """The longest waiting first. While the mirror is off, only deleted workspaces are cleared away."""
+        query = select(MirrorRow.tenant, MirrorRow.name).where(col(MirrorRow.behind_since).is_not(None))
+        if not self._core.settings.mirror:
+            query = query.join(WorkspaceRow, col(WorkspaceRow.id) == MirrorRow.workspace_id)
+            query = query.where(col(WorkspaceRow.deleted_at).is_not(None))
+        first = query.order_by(col(MirrorRow.behind_since)).limit(100)
+        return await self._core.database.read(lambda session: [Ledger(*row) for row in session.exec(first)])
+
+    async def review(self) -> None:
+        """Go again over mirrors that were made under other exclusions, or lack a file that may work now."""
+        failed = select(MirrorObjectRow.name).where(col(MirrorObjectRow.problem).in_([REFUSED, DAMAGED]))
+        stale = or_(col(MirrorRow.policy).not_in(["", self._policy]), col(MirrorRow.name).in_(failed))
+        statement = update(MirrorRow).where(stale, col(MirrorRow.behind_since).is_(None))
+        if self._core.settings.mirror:
+            await self._core.database.write(
+                lambda session: session.exec(statement.values(policy="", behind_since=self._core.clock()))
+            )
+
+    async def catch_up(self, ledger: Ledger) -> bool:
+        """Bring one mirror to the head as it is now. False if another replica is at it."""
+        database = self._core.database
+        async with claim(database, f"mirror:{ledger.tenant}/{ledger.name}") as chore:
+            if chore is None or (goal := await database.write(lambda s: self._begin(s, ledger))) is None:
+                return chore is not None
+            reader = self._core.reader(catalog.place_of(goal.workspace).family)
+            copier = Copier(self._core.store, reader, mirror_prefix(ledger.tenant, ledger.name))
+            gone, wanted = await database.read(lambda session: self._compare(session, ledger, goal))
+            try:
+                # Deletions first: a file may take the place of a directory.
+                for paths in batched(gone, _BATCH):
+                    await self._remove(chore, ledger, copier, paths)
+                for entries in batched(wanted, _BATCH):
+                    await self._write(chore, ledger, copier, entries)
+            except _TakenOver:
+                return False
+            await database.write(lambda session: self._finish(session, chore, ledger, goal))
+        return True
+
+    def _begin(self, session: Session, ledger: Ledger) -> _Goal | None:
+        row = session.get(MirrorRow, (ledger.tenant, ledger.name), with_for_update=True)
+        if row is None or row.behind_since is None:
+            return None
+        workspace = session.get_one(WorkspaceRow, row.workspace_id)
+        root, mirrored_root = b"", None
+        if workspace.deleted_at is None:
+            root = catalog.revision_row(session, workspace, workspace.head).root
+            if row.policy == self._policy and row.revision >= workspace.oldest:
+                mirrored_root = catalog.revision_row(session, workspace, row.revision).root
+        row.policy = ""  # so that after a crash nothing is taken for granted
+        return _Goal(workspace, self._core.clock(), root, mirrored_root)
+
+    def _compare(self, session: Session, ledger: Ledger, goal: _Goal) -> tuple[list[bytes], list[Entry]]:
+        gone = set(ledger.paths(session) if goal.mirrored_root is None else ())
+        nodes, wanted = self._core.nodes(session), []
+        for change in Tree(nodes, goal.mirrored_root or b"").diff(Tree(nodes, goal.root)):
+            if not self._excluded.isdisjoint(change.path.split(b"/")):
+                continue
+            if change.after is not None and change.after.kind is not Kind.DIRECTORY:
+                wanted.append(change.after)
+                gone.discard(change.path)
+            elif change.before is not None and change.before.kind is not Kind.DIRECTORY:
+                gone.add(change.path)
+        return sorted(gone), wanted
+
+    async def _remove(self, chore: Chore, ledger: Ledger, copier: Copier, paths: list[bytes]) -> None:
+        copies = list((await self._core.database.read(lambda session: ledger.load(session, paths))).values())
+        await copier.remove(copies)
+        await self._record(chore, ledger, copies, gone=True)
+
+    async def _write(self, chore: Chore, ledger: Ledger, copier: Copier, entries: list[Entry]) -> None:
+        known = await self._core.database.read(lambda s: ledger.load(s, (entry.path for entry in entries)))
+        files, skipped, intents = [], [], []
+        for entry in entries:
+            old = known.get(entry.path, Copy(entry.path))
+            if problem := copier.objection(entry):
+                skipped.append(Copy(entry.path, problem=problem))
+            elif old.pending or old.sha256 != entry.sha256:
+                files.append(entry)
+                intents.append(Copy(entry.path, entry.sha256, old.stamp, pending=True))
+        await copier.remove([known[copy.path] for copy in skipped if copy.path in known])
+        # Said before it is done, so that after a crash the objects are known to be the mirror's.
+        await self._record(chore, ledger, intents + skipped)
+        await self._record(chore, ledger, await copier.write(files, known))
+
+    async def _record(
+        self, chore: Chore, ledger: Ledger, copies: Sequence[Copy], *, gone: bool = False
+    ) -> None:
+        def record(session: Session) -> bool:
+            if not chore.renew(session):
+                # This replica was frozen, and what it just did may have undone its successor's work.
+                ledger.save(session, [replace(copy, pending=not copy.problem) for copy in copies])
+                if (
+                    row := session.get(MirrorRow, (ledger.tenant, ledger.name), with_for_update=True)
+                ) is not None:
+                    row.policy, row.behind_since = _DISTURBED, row.behind_since or self._core.clock()
+                return False
+            if gone:
+                ledger.forget(session, [copy.path for copy in copies])
+            else:
+                ledger.save(session, copies)
+            return True
+
+        if copies and not await self._core.database.write(record):
+            raise _TakenOver
+
+    def _finish(self, session: Session, chore: Chore, ledger: Ledger, goal: _Goal) -> None:
+        if not chore.renew(session):
+            return
+        row = session.get_one(MirrorRow, (ledger.tenant, ledger.name), with_for_update=True)
+        if row.workspace_id != goal.workspace.id or row.policy == _DISTURBED:
+            return
+        if goal.workspace.deleted_at is not None:
+            session.delete(row)
+            return
+        now = session.get_one(WorkspaceRow, row.workspace_id)
+        row.revision, row.policy = goal.workspace.head, self._policy
+        row.behind_since = None if now.head == row.revision and now.deleted_at is None else goal.began_at

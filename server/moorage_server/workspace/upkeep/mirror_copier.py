@@ -1,0 +1,117 @@
+"""Writes and deletes the mirror's objects."""
+
+import asyncio
+import contextlib
+import hashlib
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+
+from moorage_server.errors import DataLoss, Unavailable
+from moorage_server.workspace.entries import Entry, Kind
+from moorage_server.workspace.formats import CHUNK_BYTES
+from moorage_server.workspace.storage.packs import PACK_BYTES
+from moorage_server.workspace.storage.reader import Reader
+from moorage_server.workspace.store import Store
+from moorage_server.workspace.tasks import for_each
+from moorage_server.workspace.upkeep.mirror_rows import Copy
+
+REFUSED = "the store refused it"
+DAMAGED = "its content is damaged"
+_WIDTH = 4  # callers' requests share the store's client and the threads
+
+
+class Copier:
+    def __init__(self, store: Store, reader: Reader, prefix: str) -> None:
+        self._store = store
+        self._reader = reader
+        self._prefix = prefix
+
+    def objection(self, entry: Entry) -> str | None:
+        if entry.kind is Kind.SYMLINK:
+            return "it is a symlink"
+        try:
+            return self._store.objection(self._key(entry.path))
+        except UnicodeDecodeError:
+            return "its name is not UTF-8"
+
+    async def remove(self, copies: Sequence[Copy]) -> None:
+        await for_each(copies, self._remove, _WIDTH)
+
+    async def write(self, files: Sequence[Entry], earlier: dict[bytes, Copy]) -> list[Copy]:
+        written: list[Copy] = []
+        held: list[tuple[Entry, bytes]] = []
+
+        async def attempt(entry: Entry, put: Callable[[str], Awaitable[str]]) -> None:
+            old = earlier.get(entry.path, Copy(entry.path))
+            try:
+                written.append(Copy(entry.path, entry.sha256, await self._insist(entry, put)))
+            except (DataLoss, _Refused) as error:
+                await self._remove(old)  # a stale copy would pass for the file
+                written.append(Copy(entry.path, problem=DAMAGED if isinstance(error, DataLoss) else REFUSED))
+
+        async def put_streamed(entry: Entry, key: str) -> str:
+            if entry.path in earlier and earlier[entry.path].pending:
+                await self._store.abort_streams(key)
+            async with contextlib.aclosing(self._reader.read(entry)) as chunks:
+                return await self._store.put_stream(key, chunks, entry.size)
+
+        async def put_held() -> None:
+            await for_each(
+                held, lambda item: attempt(item[0], lambda key: self._store.put(key, item[1])), _WIDTH
+            )
+            held.clear()
+
+        streamed = [file for file in files if file.size > CHUNK_BYTES]
+        async with contextlib.aclosing(
+            self._reader.contents([f for f in files if f.size <= CHUNK_BYTES])
+        ) as small:
+            held_bytes = 0
+            async for entry, chunks in small:
+                try:
+                    held.append((entry, await _joined(chunks)))
+                except DataLoss:
+                    streamed.append(entry)  # where it fails again, and is recorded
+                if (held_bytes := held_bytes + entry.size) >= PACK_BYTES:
+                    await put_held()
+                    held_bytes = 0
+        await put_held()
+        for file in streamed:
+            await attempt(file, lambda key: put_streamed(file, key))  # noqa: B023
+        return written
+
+    async def _insist(self, entry: Entry, put: Callable[[str], Awaitable[str]]) -> str:
+        """Tell a key that the store will not take from an outage, so that one file cannot hold up the rest."""
+        for _ in range(2):
+            try:
+                return await put(self._key(entry.path))
+            except Unavailable:
+                await self._store.probe()
+        raise _Refused
+
+    async def _remove(self, copy: Copy) -> None:
+        """Delete the object only if it is what the mirror wrote: someone may have put their own there."""
+        if not copy.stamp and not copy.pending:
+            return
+        key = self._key(copy.path)
+        if copy.pending:
+            await self._store.abort_streams(key)
+        if (stored := await self._store.stat(key)) is None:
+            return
+        if stored.stamp == copy.stamp or await self._hash(key, stored.size) == copy.sha256:
+            await self._store.delete(key)
+
+    async def _hash(self, key: str, size: int) -> bytes:
+        digest = hashlib.sha256()
+        for start in range(0, size, PACK_BYTES):
+            await asyncio.to_thread(digest.update, await self._store.get(key, start, start + PACK_BYTES))
+        return digest.digest()
+
+    def _key(self, path: bytes) -> str:
+        return f"{self._prefix}/{path.decode()}"
+
+
+class _Refused(Exception):
+    pass
+
+
+async def _joined(chunks: AsyncIterator[bytes]) -> bytes:
+    return b"".join([chunk async for chunk in chunks])

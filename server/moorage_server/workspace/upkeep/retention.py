@@ -1,0 +1,185 @@
+"""Lets old revisions and deleted workspaces go, from SQL and from the log in the store.
+
+Recovery replays records. So before one goes, each revision that stays and rests on it gets a checkpoint.
+"""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from sqlmodel import Session, and_, col, delete, exists, func, or_, select, update
+
+from moorage_server.db.tables.workspace import FamilyRow, RevisionRow, SnapshotRow, WorkspaceRow
+from moorage_server.workspace import catalog
+from moorage_server.workspace.core import Core
+from moorage_server.workspace.formats import descriptor_key, seal, store_entry
+from moorage_server.workspace.index.tree import Tree
+from moorage_server.workspace.log.binding import list_descriptors
+from moorage_server.workspace.log.publisher import queue_descriptor
+
+OldestNeeded = Callable[[Session, str], int | None]
+_LOG_OBJECT = re.compile(r"(\d+)\.(record|checkpoint)")
+
+
+@dataclass(frozen=True, slots=True)
+class _Cut:
+    """Which revisions stay: those from `oldest` on, and the earlier ones in `kept`."""
+
+    workspace: WorkspaceRow
+    oldest: int
+    kept: set[int]
+    checkpoints: dict[str, bytes]
+    """The keys that must be written first, with the roots of their trees."""
+    forks: list[str]
+    """Those that lose their source."""
+
+
+class Retention:
+    def __init__(self, core: Core) -> None:
+        self.protectors: list[OldestNeeded] = []
+        self._core = core
+
+    async def deleted(self) -> Sequence[str]:
+        """The workspaces that wait to be purged."""
+        waiting = (col(WorkspaceRow.deleted_at).is_not(None), col(WorkspaceRow.purged).is_(False))
+        return await self._core.database.read(lambda s: s.exec(select(WorkspaceRow.id).where(*waiting)).all())
+
+    async def due(self) -> Sequence[str]:
+        """The workspaces that may have something to let go."""
+        own = col(RevisionRow.workspace_id) == WorkspaceRow.id
+        superseded = and_(
+            col(RevisionRow.number) == WorkspaceRow.oldest + 1, col(RevisionRow.created_at) <= self._cutoff()
+        )
+        named = exists().where(
+            col(SnapshotRow.workspace_id) == RevisionRow.workspace_id,
+            col(SnapshotRow.revision) == RevisionRow.number,
+        )
+        query = select(WorkspaceRow.id).where(
+            or_(
+                col(WorkspaceRow.trimmed).is_(False),
+                exists().where(own, superseded),
+                exists().where(own, col(RevisionRow.number) < WorkspaceRow.oldest, ~named),
+            )
+        )
+        return await self._core.database.read(lambda session: session.exec(query).all())
+
+    async def expire(self, workspace_id: str) -> None:
+        """Each step can be repeated, and leaves a store from which recovery works."""
+        core = self._core
+        await core.publisher.flush(workspace_id)
+        if (cut := await core.database.read(lambda session: self._plan(session, workspace_id))) is not None:
+            for root in set(cut.checkpoints.values()):
+                data = await self._checkpoint(root)
+                for key in (key for key, wanted in cut.checkpoints.items() if wanted == root):
+                    await core.store.put(key, data)
+            await core.database.write(lambda session: self._apply(session, cut))
+        await self._trim(workspace_id)
+
+    async def sweep_descriptors(self) -> None:
+        """Remove the superseded versions that a crash left behind."""
+        listed = await list_descriptors(self._core.store)
+        await self._core.store.delete_many(
+            descriptor_key(workspace_id, version)
+            for workspace_id, versions in listed.items()
+            for version in sorted(versions)[:-1]
+        )
+
+    def _cutoff(self) -> float:
+        return self._core.clock() - self._core.settings.retention_seconds
+
+    def _plan(self, session: Session, workspace_id: str, oldest: int | None = None) -> _Cut | None:
+        row = session.get_one(WorkspaceRow, workspace_id)
+        own = RevisionRow.workspace_id == row.id
+        kept: set[int] = set()
+        if row.purged:
+            return None
+        if row.deleted_at is not None:
+            oldest, needed = row.tip + 1, set()
+        else:
+            latest = self._expirable_up_to(session, row)
+            oldest = latest if oldest is None else oldest
+            if not row.oldest <= oldest <= latest:
+                return None
+            snapshots = session.exec(select(SnapshotRow.revision).where(SnapshotRow.workspace_id == row.id))
+            kept = {number for number in snapshots if 0 < number < oldest}
+            earlier = session.exec(select(func.count()).where(own, RevisionRow.number < oldest)).one()
+            if oldest == row.oldest and earlier == len(kept):
+                return None
+            needed = {number for number in (*kept, oldest) if number > row.oldest}
+        place = catalog.place_of(row)
+        checkpoints = {place.checkpoint_key(n): catalog.revision_row(session, row, n).root for n in needed}
+        dependents = select(WorkspaceRow).where(
+            WorkspaceRow.source_id == row.id, WorkspaceRow.needs_source, WorkspaceRow.source_revision < oldest
+        )
+        forks = [fork for fork in session.exec(dependents).all() if fork.source_revision not in kept]
+        for fork in forks:
+            root = catalog.revision_row(session, row, fork.source_revision).root
+            checkpoints[catalog.place_of(fork).checkpoint_key(1)] = root
+        return _Cut(row, oldest, kept, checkpoints, [fork.id for fork in forks])
+
+    def _expirable_up_to(self, session: Session, row: WorkspaceRow) -> int:
+        """The revision that was the head when the retention period began, unless an older one is in use."""
+        needed = (protector(session, row.id) for protector in self.protectors)
+        bound = min(number for number in (row.head, *needed) if number is not None)
+        query = select(func.max(RevisionRow.number)).where(
+            RevisionRow.workspace_id == row.id,
+            col(RevisionRow.number).between(row.oldest, bound),
+            RevisionRow.created_at <= self._cutoff(),
+            RevisionRow.operation != catalog.CONFLICT,
+        )
+        return session.exec(query).one() or row.oldest
+
+    async def _checkpoint(self, root: bytes) -> bytes:
+        return await self._core.database.read(
+            lambda session: seal(
+                [store_entry(entry) for entry in Tree(self._core.nodes(session), root).scan()]
+            )
+        )
+
+    def _apply(self, session: Session, planned: _Cut) -> None:
+        row = catalog.locked(session, planned.workspace.id)
+        cut = self._plan(session, row.id, planned.oldest)
+        if cut is None or not cut.checkpoints.keys() <= planned.checkpoints.keys():
+            return  # a fork or a snapshot came meanwhile; the next round sees to it
+        for fork_id in cut.forks:
+            fork = catalog.locked(session, fork_id)
+            fork.needs_source = False
+            fork.trimmed = fork.trimmed and fork.oldest <= 1  # it may have no use for the checkpoint by now
+        gone = (col(RevisionRow.number) < cut.oldest, col(RevisionRow.number).not_in(cut.kept))
+        session.exec(delete(RevisionRow).where(col(RevisionRow.workspace_id) == row.id, *gone))
+        if row.deleted_at is not None:
+            session.exec(delete(SnapshotRow).where(col(SnapshotRow.workspace_id) == row.id))
+            row.purged, row.name = True, ""
+        # Its first revision has a checkpoint of its own now, or is gone.
+        row.needs_source = row.needs_source and cut.oldest == 0
+        row.oldest, row.trimmed = cut.oldest, False
+        queue_descriptor(session, row)
+        session.exec(
+            update(FamilyRow).where(col(FamilyRow.id) == row.family_id).values(due_at=self._core.clock())
+        )
+
+    async def _trim(self, workspace_id: str) -> None:
+        def look(session: Session) -> tuple[WorkspaceRow, set[int]]:
+            row = session.get_one(WorkspaceRow, workspace_id)
+            earlier = (RevisionRow.workspace_id == row.id, RevisionRow.number < row.oldest)
+            return row, set(session.exec(select(RevisionRow.number).where(*earlier)))
+
+        def done(session: Session) -> None:
+            if (now := catalog.locked(session, workspace_id)).version == row.version:
+                now.trimmed = True
+
+        row, kept = await self._core.database.read(look)
+        if row.trimmed:
+            return
+        # No descriptor in the store may still name what is about to go, not even a fork's.
+        await self._core.publisher.flush_all()
+        log = catalog.place_of(row).log
+        await self._core.store.delete_many(
+            [
+                stored.key
+                async for stored in self._core.store.list(log)
+                if (match := _LOG_OBJECT.fullmatch(stored.key[len(log) + 1 :]))
+                and (row.purged or (int(match[1]) < row.oldest and int(match[1]) not in kept))
+            ]
+        )
+        await self._core.database.write(done)

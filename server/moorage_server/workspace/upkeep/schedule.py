@@ -1,0 +1,145 @@
+"""When each kind of upkeep runs. A failure is logged, and the work comes round again."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import Iterator
+
+from moorage_server.errors import Failure
+from moorage_server.workspace.core import Core
+from moorage_server.workspace.log.lifecycle import UPKEEP_TOPIC
+from moorage_server.workspace.log.publisher import MIRROR_TOPIC
+from moorage_server.workspace.upkeep.chores import claim
+from moorage_server.workspace.upkeep.collector import Collector
+from moorage_server.workspace.upkeep.compactor import Compactor
+from moorage_server.workspace.upkeep.mirror import Mirror
+from moorage_server.workspace.upkeep.mirror_rows import Ledger
+from moorage_server.workspace.upkeep.retention import Retention
+
+log = logging.getLogger(__name__)
+
+_PUBLISH_SECONDS = 1.0
+_MIRROR_PAUSE_SECONDS = 0.2  # lets a burst of commits share one pass
+_MIRRORS_AT_ONCE = 4
+_RETRY_SECONDS = 2.0
+_GLANCE_SECONDS = 10.0
+
+
+class Upkeep:
+    def __init__(self, core: Core) -> None:
+        self._core = core
+        self.mirror = Mirror(core)
+        self.retention = Retention(core)
+        self.compactor = Compactor(core)
+        self.collector = Collector(core, self.compactor)
+        self._compacted_at = 0.0
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as group:
+            for loop in (self._publish, self._follow_with_mirror, self._spare_uploads, self._tidy):
+                group.create_task(loop())
+
+    async def sweep(self) -> None:
+        """One full round of retention, collection and compaction."""
+        await self._core.binding.survey()
+        await self._core.binding.require()
+        await self.mirror.review()
+        for workspace_id in {*await self.retention.due(), *await self.retention.deleted()}:
+            with _logged(f"expiring revisions of {workspace_id}"):
+                await self.retention.expire(workspace_id)
+        for family in await self.collector.due():
+            with _logged(f"collecting {family.id}"):
+                await self.collector.collect(family)
+        await self.retention.sweep_descriptors()
+        await self._core.store.tidy()
+
+    async def glance(self) -> None:
+        """What should not wait for the next round: purging deleted workspaces, and merging small packs."""
+        began_at = self._core.clock()
+        deleted = await self.retention.deleted()
+        crowded = await self.compactor.due(self._compacted_at - _GLANCE_SECONDS)
+        if deleted or crowded:
+            async with claim(self._core.database, "glance") as chore:
+                if chore is None:
+                    return
+                await self._core.binding.require()
+                for workspace_id in deleted:
+                    with _logged(f"purging {workspace_id}"):
+                        await self.retention.expire(workspace_id)
+                for family in crowded:
+                    with _logged(f"compacting {family.id}"):
+                        await self.compactor.compact(family)
+        self._compacted_at = began_at
+
+    async def _publish(self) -> None:
+        """Finish the commits whose callers died, left or met an outage."""
+        earlier: set[tuple[str, str]] = set()
+        while True:
+            with _logged("publishing"):
+                waiting = await self._core.publisher.waiting()
+                for workspace_id in {workspace_id for workspace_id, _ in waiting & earlier}:
+                    with _logged(f"publishing {workspace_id}"):
+                        await self._core.publisher.flush(workspace_id)
+                earlier = waiting
+            await asyncio.sleep(_PUBLISH_SECONDS)
+
+    async def _follow_with_mirror(self) -> None:
+        busy: set[Ledger] = set()
+
+        async def catch_up(ledger: Ledger) -> None:
+            pause = _RETRY_SECONDS
+            with _logged(f"mirroring {ledger.tenant}/{ledger.name}"):
+                await self._core.binding.require()
+                if await self.mirror.catch_up(ledger):
+                    pause = 0
+            working.discard(ledger)
+            await asyncio.sleep(pause)
+            busy.discard(ledger)
+            wakeup.set()
+
+        working: set[Ledger] = set()
+        with self._core.database.signals.watch(MIRROR_TOPIC) as wakeup:
+            async with asyncio.TaskGroup() as group:
+                while True:
+                    with _logged("mirroring"):
+                        for ledger in await self.mirror.behind():
+                            if ledger not in busy and len(working) < _MIRRORS_AT_ONCE:
+                                busy.add(ledger)
+                                working.add(ledger)
+                                group.create_task(catch_up(ledger))
+                    await wakeup.wait(_RETRY_SECONDS)
+                    await asyncio.sleep(_MIRROR_PAUSE_SECONDS)
+
+    async def _spare_uploads(self) -> None:
+        while True:
+            await asyncio.sleep(max(self._core.settings.collection_grace_seconds / 4, 1))
+            with _logged("sparing uploads"):
+                await self.collector.spare_uploads()
+
+    async def _tidy(self) -> None:
+        interval = self._core.settings.collection_interval_seconds
+        next_sweep = time.monotonic()
+        with self._core.database.signals.watch(UPKEEP_TOPIC) as wakeup:
+            while True:
+                with _logged("upkeep"):
+                    if time.monotonic() >= next_sweep:
+                        next_sweep = time.monotonic() + min(
+                            interval, 6 * _GLANCE_SECONDS
+                        )  # if this one fails
+                        async with claim(self._core.database, "sweep") as chore:
+                            await (self.sweep() if chore else self._core.binding.survey())
+                        next_sweep = time.monotonic() + interval
+                    await self.glance()
+                await wakeup.wait(min(interval, _GLANCE_SECONDS))
+
+
+@contextlib.contextmanager
+def _logged(work: str) -> Iterator[None]:
+    try:
+        yield
+    except Failure as failure:
+        if failure.reason != "RECOVERY_NEEDED":  # said once, when it was found
+            log.warning("%s failed, and will be tried again: %s", work, failure.message)
+    except Exception:
+        log.exception("%s failed, and will be tried again", work)

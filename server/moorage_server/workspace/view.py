@@ -1,0 +1,156 @@
+"""Reading a workspace's files. A read sees one revision, which is the head unless it says otherwise."""
+
+import contextlib
+import itertools
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Iterator
+from typing import TypeVar
+
+from sqlmodel import Session
+
+from moorage_server.errors import InvalidArgument
+from moorage_server.workspace import catalog, refusals
+from moorage_server.workspace.core import Core
+from moorage_server.workspace.entries import Entry, Kind
+from moorage_server.workspace.formats import Place
+from moorage_server.workspace.globs import Glob
+from moorage_server.workspace.index.draft import Draft
+from moorage_server.workspace.index.tree import Edit, Span, Tree
+from moorage_server.workspace.model import Change, Page, WorkspaceInfo
+from moorage_server.workspace.operations import AnyPath
+from moorage_server.workspace.paths import parse_path
+
+T = TypeVar("T")
+Item = TypeVar("Item", Entry, Change)
+Entries = list[Entry]
+Edits = list[Edit]
+
+PAGE = 1000
+_GLOB_SCAN = 50_000
+
+
+class View:
+    def __init__(self, core: Core, place: Place) -> None:
+        self._core = core
+        self._place = place
+        self.id = place.id
+        self.name = place.name
+        self.tenant = place.family.tenant
+
+    async def head(self) -> int:
+        return await self._core.database.read(lambda session: catalog.live(session, self.id).head)
+
+    async def info(self) -> WorkspaceInfo:
+        return await self._core.database.read(lambda s: catalog.describe(s, catalog.live(s, self.id)))
+
+    async def stat(
+        self, path: AnyPath, *, revision: int | None = None, follow_symlinks: bool = True
+    ) -> Entry:
+        """The entry's path is the resolved one. The root is a directory whose path is empty."""
+        parsed = parse_path(path)
+        return await self._at(revision, lambda tree, _: Draft(tree).find(parsed, follow_last=follow_symlinks))
+
+    async def entries_at(self, paths: Iterable[bytes], revision: int) -> Edits:
+        """What is at exactly these paths, parents first."""
+        return await self._at(
+            revision, lambda tree, _: [(path, tree.get(path)) for path in sorted(set(paths))]
+        )
+
+    async def list(
+        self,
+        path: AnyPath = "",
+        *,
+        recursive: bool = False,
+        revision: int | None = None,
+        after: bytes = b"",
+        limit: int = PAGE,
+    ) -> Page[Entry]:
+        """The entries in a directory, in byte order of path."""
+
+        def look(tree: Tree, number: int) -> Page[Entry]:
+            top = _directory(tree, path)
+            found = tree.scan(Span.under(top).after(after)) if recursive else tree.children(top, after)
+            return paged(found, number, limit)
+
+        return await self._at(revision, look)
+
+    async def glob(
+        self,
+        pattern: AnyPath,
+        *,
+        path: AnyPath = "",
+        revision: int | None = None,
+        after: bytes = b"",
+        limit: int = PAGE,
+    ) -> Page[Entry]:
+        """The entries whose path, taken from the directory `path`, matches."""
+
+        def look(tree: Tree, number: int) -> Page[Entry]:
+            glob, inside = Glob(pattern), Span.under(_directory(tree, path))
+            start = inside.start + glob.prefix
+            candidates = tree.scan(Span(start, inside.stop).after(after))
+            seen = paged(
+                itertools.takewhile(lambda e: e.path.startswith(start), candidates), number, _GLOB_SCAN
+            )
+            page = paged((e for e in seen.items if glob.matches(e.path[len(inside.start) :])), number, limit)
+            return Page(page.items, number, page.next_after or seen.next_after)
+
+        return await self._at(revision, look)
+
+    async def walk(self, path: AnyPath = "", *, revision: int | None = None) -> AsyncIterator[Entries]:
+        """All that is under a directory, in pages, parents first."""
+        after: bytes | None = b""
+        while after is not None:
+            page = await self.list(path, recursive=True, revision=revision, after=after, limit=5 * PAGE)
+            revision, after = page.revision, page.next_after
+            if page.items:
+                yield page.items
+
+    async def read(
+        self, path: AnyPath, *, offset: int = 0, length: int | None = None, revision: int | None = None
+    ) -> AsyncGenerator[bytes]:
+        """Verified content, at most 1 MiB at a time."""
+        entry = await self.stat(path, revision=revision)
+        async with contextlib.aclosing(self.read_entry(entry, offset=offset, length=length)) as chunks:
+            async for chunk in chunks:
+                yield chunk
+
+    def read_entry(
+        self, entry: Entry, *, offset: int = 0, length: int | None = None
+    ) -> AsyncGenerator[bytes]:
+        return self._core.reader(self._place.family).read(entry, offset, length)
+
+    async def read_bytes(
+        self, path: AnyPath, *, offset: int = 0, length: int | None = None, revision: int | None = None
+    ) -> bytes:
+        return b"".join(
+            [part async for part in self.read(path, offset=offset, length=length, revision=revision)]
+        )
+
+    def contents(self, entries: Iterable[Entry]) -> AsyncGenerator[tuple[Entry, AsyncIterator[bytes]]]:
+        """The files among `entries`, in the order that needs the fewest requests. Read each before the next."""
+        return self._core.reader(self._place.family).contents(entries)
+
+    async def _at(self, revision: int | None, look: Callable[[Tree, int], T]) -> T:
+        def work(session: Session) -> T:
+            found = catalog.readable(session, catalog.live(session, self.id), revision)
+            return look(Tree(self._core.nodes(session), found.root), found.number)
+
+        return await self._core.database.read(work)
+
+
+def paged(items: Iterator[Item], revision: int, limit: int) -> Page[Item]:
+    taken = list(itertools.islice(items, check_limit(limit) + 1))
+    return Page(taken[:limit], revision, taken[limit - 1].path if len(taken) > limit else None)
+
+
+def check_limit(limit: int) -> int:
+    if limit < 1:
+        raise InvalidArgument("INVALID_PAGE_SIZE", "a page holds at least one item")
+    return limit
+
+
+def _directory(tree: Tree, path: AnyPath) -> bytes:
+    entry = Draft(tree).find(parse_path(path))
+    if entry.kind is not Kind.DIRECTORY:
+        raise refusals.not_a_directory(entry.path)
+    return entry.path

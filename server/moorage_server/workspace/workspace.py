@@ -1,0 +1,259 @@
+"""The one filesystem: every file operation, whoever asks for it, goes through a `Workspace`."""
+
+import asyncio
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+import msgspec
+from sqlmodel import Session
+
+from moorage_server.db.requests import Request, once, recall
+from moorage_server.db.tables.core import RequestRow
+from moorage_server.db.tables.workspace import SnapshotRow, WorkspaceRow
+from moorage_server.errors import InvalidArgument
+from moorage_server.workspace import catalog
+from moorage_server.workspace.core import Core
+from moorage_server.workspace.formats import CHUNK_BYTES, Place
+from moorage_server.workspace.history import History, find_snapshot
+from moorage_server.workspace.index.editor import Editor
+from moorage_server.workspace.index.tree import Edit, Tree
+from moorage_server.workspace.log import lifecycle, plans
+from moorage_server.workspace.log.commit import Commit, Guard
+from moorage_server.workspace.log.publisher import queue_descriptor
+from moorage_server.workspace.model import Author, Committed, Content, DeltaResult, MirrorStatus, Snapshot
+from moorage_server.workspace.operations import (
+    AnyPath,
+    Chmod,
+    Copy,
+    Delete,
+    Mkdir,
+    Move,
+    Operation,
+    Symlink,
+    Write,
+)
+from moorage_server.workspace.paths import parse_path
+from moorage_server.workspace.refusals import check_quota
+from moorage_server.workspace.rules import PathRules
+from moorage_server.workspace.storage.packs import EMPTY_SHA256
+from moorage_server.workspace.upkeep.mirror_rows import mirror_status
+from moorage_server.workspace.upload import Upload
+from moorage_server.workspace.view import PAGE
+
+T = TypeVar("T")
+RequestId = str | Request | None
+"""A caller's request id, or a request whose meaning the caller has fingerprinted."""
+
+MAX_MESSAGE_CHARACTERS = 4096
+
+
+class Workspace(History):
+    """A cheap handle that holds no state of the workspace. A change that returns is durable and visible."""
+
+    def __init__(self, core: Core, place: Place, author: Author, rules: PathRules | None = None) -> None:
+        super().__init__(core, place)
+        self.author = author
+        self.rules = rules or PathRules()
+
+    def bound(self, *, author: Author | None = None, rules: PathRules | None = None) -> "Workspace":
+        """The same workspace, with changes made in another's name or under other rules."""
+        return Workspace(self._core, self._place, author or self.author, rules or self.rules)
+
+    def upload(self) -> Upload:
+        return Upload(self._core, self._place.family)
+
+    async def commit(
+        self,
+        operations: Sequence[Operation],
+        upload: Upload | None = None,
+        *,
+        message: str = "",
+        note: object = None,
+        request_id: RequestId = "",
+    ) -> Committed:
+        """Carry out all the operations, in order, or none. If nothing changes there is no new revision."""
+        if len(message) > MAX_MESSAGE_CHARACTERS or "\0" in message:
+            raise InvalidArgument(
+                "LIMIT_EXCEEDED", f"a message has at most {MAX_MESSAGE_CHARACTERS} characters, and no NUL"
+            )
+        meaning = (request_id, "commit", operations, message)
+        many = len(operations) > 100
+        request = await asyncio.to_thread(self._request, *meaning) if many else self._request(*meaning)
+        planner = plans.for_operations(operations, self.rules, self._now_ns(), note)
+        commit = Commit(self._core, self._place, self.author, planner, upload, request, message=message)
+        return msgspec.convert(await commit.run(), Committed)
+
+    async def recall(self, request: Request | None) -> Committed | None:
+        """The outcome of a commit that was made under this request, if there was one."""
+        if (
+            request is None
+            or (result := await self._core.database.read(lambda s: recall(s, request))) is None
+        ):
+            return None
+        await self._core.publisher.flush(self.id)
+        return msgspec.convert(result, Committed)
+
+    async def write(
+        self,
+        path: AnyPath,
+        data: bytes | AsyncIterable[bytes],
+        *,
+        mode: int | None = None,
+        mtime_ns: int | None = None,
+        if_absent: bool = False,
+        if_sha256: bytes | None = None,
+        follow_symlinks: bool = True,
+        note: object = None,
+        request_id: RequestId = "",
+    ) -> Committed:
+        """Create or replace a file of any size. `Write` explains the options."""
+        empty = Content(EMPTY_SHA256, 0)
+        write = Write(parse_path(path), empty, mode, mtime_ns, if_absent, if_sha256, follow_symlinks)
+        async with self.upload() as upload:
+            content = await upload.add(
+                data if isinstance(data, bytes) else self._vetted(data, write, request_id)
+            )
+            return await self.commit(
+                [replace(write, content=content)], upload, note=note, request_id=request_id
+            )
+
+    async def mkdir(
+        self,
+        path: AnyPath,
+        *,
+        mode: int | None = None,
+        exist_ok: bool = True,
+        parents: bool = True,
+        request_id: RequestId = "",
+    ) -> Committed:
+        return await self.commit([Mkdir(path, mode, None, exist_ok, parents)], request_id=request_id)
+
+    async def move(
+        self, source: AnyPath, destination: AnyPath, *, overwrite: bool = True, request_id: RequestId = ""
+    ) -> Committed:
+        return await self.commit([Move(source, destination, overwrite)], request_id=request_id)
+
+    async def copy(
+        self, source: AnyPath, destination: AnyPath, *, overwrite: bool = True, request_id: RequestId = ""
+    ) -> Committed:
+        return await self.commit([Copy(source, destination, overwrite)], request_id=request_id)
+
+    async def delete(
+        self, path: AnyPath, *, recursive: bool = False, missing_ok: bool = False, request_id: RequestId = ""
+    ) -> Committed:
+        return await self.commit([Delete(path, recursive, missing_ok)], request_id=request_id)
+
+    async def symlink(
+        self, path: AnyPath, target: AnyPath, *, overwrite: bool = False, request_id: RequestId = ""
+    ) -> Committed:
+        return await self.commit([Symlink(path, target, overwrite)], request_id=request_id)
+
+    async def chmod(self, path: AnyPath, mode: int, *, request_id: RequestId = "") -> Committed:
+        return await self.commit([Chmod(path, mode)], request_id=request_id)
+
+    async def restore(
+        self, revision: int, paths: Iterable[AnyPath] = (), *, request_id: RequestId = ""
+    ) -> Committed:
+        """Make these paths, or everything, as they were at `revision`. The result is a new revision."""
+        parsed = [parse_path(path) for path in paths]
+        planner = plans.for_restore(revision, parsed, self.rules, self._now_ns())
+        request = self._request(request_id, "restore", revision, parsed)
+        commit = Commit(
+            self._core, self._place, self.author, planner, request=request, message=f"to {revision}"
+        )
+        return msgspec.convert(await commit.run(), Committed)
+
+    async def commit_delta(
+        self,
+        base: int,
+        changes: Iterable[Edit],
+        upload: Upload | None = None,
+        displaced: Iterable[Edit] = (),
+        guard: Guard | None = None,
+    ) -> DeltaResult:
+        """Merge what the author's sandbox changed since `base`. Sending a delta again is harmless.
+
+        `displaced` are versions that already lost in the guest. `guard` runs in the swap's transaction.
+        """
+        origin = self.author.sandbox_id
+        planner = plans.for_delta(base, list(changes), list(displaced), origin, self.rules, self._now_ns())
+        return DeltaResult(
+            **await Commit(self._core, self._place, self.author, planner, upload, guard=guard).run()
+        )
+
+    async def check_room(self, growth_bytes: int, growth_entries: int) -> None:
+        """Refuse early what the commit would refuse after the upload."""
+        if growth_bytes > 0 or growth_entries > 0:
+            info = await self.info()
+            check_quota(
+                self._core.settings, info.total_bytes, info.total_entries, growth_bytes, growth_entries
+            )
+
+    async def snapshot(
+        self, name: str, *, revision: int | None = None, request_id: RequestId = ""
+    ) -> Snapshot:
+        """Name a revision, which then never expires."""
+        request = self._request(request_id, "snapshot", catalog.check_name(name, "snapshot"), revision)
+
+        def add(session: Session, row: WorkspaceRow) -> tuple[int, float]:
+            number, now = catalog.readable(session, row, revision).number, self._core.clock()
+            snapshot = SnapshotRow(workspace_id=row.id, name=name, revision=number, created_at=now)
+            lifecycle.add_snapshot(session, row, snapshot, request)
+            return number, now
+
+        return Snapshot(name, *await self._amend(request, add))
+
+    async def delete_snapshot(self, name: str, *, request_id: RequestId = "") -> None:
+        request = self._request(request_id, "delete_snapshot", name)
+
+        def remove(session: Session, row: WorkspaceRow) -> bool:
+            session.delete(find_snapshot(session, row, name))
+            queue_descriptor(session, row, request)
+            return True
+
+        await self._amend(request, remove)
+
+    async def mirror_status(self, *, after: bytes = b"", limit: int = PAGE) -> MirrorStatus:
+        core = self._core
+        return await core.database.read(lambda session: mirror_status(session, core, self.id, after, limit))
+
+    async def _amend(self, request: Request | None, change: Callable[[Session, WorkspaceRow], T]) -> T:
+        await self._core.require_writable()
+        result = await self._core.database.write(
+            lambda s: once(s, request, lambda: change(s, catalog.live(s, self.id, lock=True)))
+        )
+        await self._core.publisher.flush(self.id)
+        return result
+
+    async def _vetted(
+        self, data: AsyncIterable[bytes], write: Write, request_id: RequestId
+    ) -> AsyncIterator[bytes]:
+        """Pass a stream on, but end a long one as soon as its commit is bound to be refused."""
+
+        def rehearse(session: Session) -> tuple[int, int] | None:
+            known_as = request_id.id if isinstance(request_id, Request) else request_id
+            if known_as and session.get(RequestRow, (self.tenant, known_as)) is not None:
+                return None  # a retry, whose own first attempt would be in its way
+            row = catalog.live(session, self.id)
+            head = catalog.revision_row(session, row, row.head)
+            editor = Editor(tree := Tree(self._core.nodes(session), head.root), self.rules, 0)
+            replaced = (entry := editor.apply(write)) and tree.get(entry.path)
+            return head.total_bytes, replaced.size if replaced else 0
+
+        size, usage = 0, None
+        async for piece in data:
+            if size <= CHUNK_BYTES < (size := size + len(piece)):
+                self._request(request_id)  # checks the id before it goes into a query
+                usage = await self._core.database.read(rehearse)
+            if usage is not None:
+                check_quota(self._core.settings, usage[0], 0, size - usage[1], 0)
+            yield piece
+
+    def _request(self, request_id: RequestId, *meaning: object) -> Request | None:
+        if isinstance(request_id, str):
+            return Request.of(self.tenant, request_id, self.id, *meaning)
+        return request_id
+
+    def _now_ns(self) -> int:
+        return int(self._core.clock() * 1e9)

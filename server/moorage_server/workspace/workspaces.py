@@ -1,0 +1,167 @@
+"""All the workspaces of an installation."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Callable
+
+from sqlmodel import Session, col, select
+
+from moorage_server.clock import Clock
+from moorage_server.db.database import Database
+from moorage_server.db.requests import Request, once
+from moorage_server.db.tables.workspace import WorkspaceRow
+from moorage_server.errors import NotFound
+from moorage_server.identity import Caller, check_chosen_id
+from moorage_server.workspace import catalog
+from moorage_server.workspace.core import Core
+from moorage_server.workspace.log import lifecycle
+from moorage_server.workspace.model import Author, WorkspaceInfo
+from moorage_server.workspace.settings import WorkspaceSettings
+from moorage_server.workspace.upkeep.retention import OldestNeeded
+from moorage_server.workspace.upkeep.schedule import Upkeep
+from moorage_server.workspace.view import PAGE, check_limit
+from moorage_server.workspace.workspace import Workspace
+
+Infos = list[WorkspaceInfo]
+_SURVEY_SECONDS = 5
+
+
+class Workspaces:
+    def __init__(self, database: Database, settings: WorkspaceSettings, clock: Clock = time.time) -> None:
+        self._core = Core(database, settings, clock)
+        self._database = database
+        self.settings = settings
+        self.store = self._core.store
+        self.upkeep = Upkeep(self._core)
+
+    async def open(self) -> None:
+        """Fails if the store is out of reach or too new. If it is not this database's, writes are refused."""
+        await self._core.binding.open()
+        # Past thousands of workspaces this is cut short, and upkeep's first round does it in full.
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self._core.binding.survey(), _SURVEY_SECONDS)
+
+    async def run(self) -> None:
+        """Publish, mirror, expire, collect and compact, until cancelled. Every replica may run this."""
+        await self.upkeep.run()
+
+    async def close(self) -> None:
+        await self.store.close()
+
+    def protect(self, oldest_needed: OldestNeeded) -> None:
+        """Ask this, before a workspace's revisions expire, for the oldest one that is still in use."""
+        self.upkeep.retention.protectors.append(oldest_needed)
+
+    async def get(self, caller: Caller, name: str) -> Workspace:
+        return self._handle(await self._database.read(lambda s: _find(s, caller, name)), caller.principal)
+
+    async def by_id(self, workspace_id: str) -> Workspace:
+        return self._handle(await self._database.read(lambda session: catalog.live(session, workspace_id)))
+
+    async def ensure(self, caller: Caller, name: str) -> Workspace:
+        """The workspace of that name, created if absent."""
+        row = await self._ensure(caller.tenant, catalog.check_name(name), hidden=False)
+        return self._handle(row, caller.principal)
+
+    async def ensure_hidden(self, tenant: str, key: str) -> Workspace:
+        """A workspace that no caller can name or list, and that has no mirror."""
+        return self._handle(await self._ensure(tenant, check_chosen_id("key", key), hidden=True))
+
+    async def create(self, caller: Caller, name: str, *, request_id: str = "") -> Workspace:
+        request = Request.of(caller.tenant, request_id, "create_workspace", catalog.check_name(name))
+
+        def create(session: Session) -> WorkspaceRow:
+            lifecycle.require_free(session, caller.tenant, name)
+            return lifecycle.create(session, caller.tenant, name, self._core.clock(), request)
+
+        return self._handle(await self._change(request, create), caller.principal)
+
+    async def fork(
+        self,
+        caller: Caller,
+        source_name: str,
+        name: str,
+        *,
+        revision: int | None = None,
+        request_id: str = "",
+    ) -> Workspace:
+        """A new workspace whose revision 1 is that revision of the source. Nothing is copied."""
+        request = Request.of(
+            caller.tenant, request_id, "fork", source_name, catalog.check_name(name), revision
+        )
+
+        def fork(session: Session) -> WorkspaceRow:
+            lifecycle.require_free(session, caller.tenant, name)
+            source = catalog.live(session, _find(session, caller, source_name).id, lock=True)
+            author = Author(caller.principal)
+            return lifecycle.fork(session, source, revision, name, author, self._core.clock(), request)
+
+        return self._handle(await self._change(request, fork), caller.principal)
+
+    async def list(self, caller: Caller, *, after: str = "", limit: int = PAGE) -> Infos:
+        """In order of name. A short page is the last."""
+        name = col(WorkspaceRow.live_name)
+        visible = (WorkspaceRow.tenant == caller.tenant, col(WorkspaceRow.hidden).is_(False))
+        query = select(WorkspaceRow).where(*visible, name > (after and catalog.check_name(after)))
+        page = query.order_by(name).limit(check_limit(limit))
+        return await self._database.read(lambda s: [catalog.describe(s, row) for row in s.exec(page).all()])
+
+    async def delete(
+        self,
+        caller: Caller,
+        name: str,
+        *,
+        request_id: str = "",
+        guard: Callable[[Session, str], object] | None = None,
+    ) -> None:
+        """Forks are unharmed. `guard` gets the id, in the transaction, once the workspace's row is locked."""
+        request = Request.of(caller.tenant, request_id, "delete_workspace", name)
+
+        def delete(session: Session) -> WorkspaceRow:
+            row = catalog.live(session, _find(session, caller, name).id, lock=True)
+            if guard is not None:
+                guard(session, row.id)
+            lifecycle.delete(session, row, self._core.clock(), request)
+            return row
+
+        await self._change(request, delete)
+
+    async def delete_hidden(self, tenant: str, key: str) -> None:
+        """Deleting what is not there is harmless."""
+        if (found := await self._database.read(lambda s: catalog.named(s, tenant, key, hidden=True))) is None:
+            return
+
+        def delete(session: Session) -> WorkspaceRow:
+            if (row := catalog.locked(session, found.id)).deleted_at is None:
+                lifecycle.delete(session, row, self._core.clock(), None)
+            return row
+
+        await self._change(None, delete)
+
+    async def _ensure(self, tenant: str, name: str, *, hidden: bool) -> WorkspaceRow:
+        def create(session: Session) -> WorkspaceRow:
+            holder = lifecycle.reserve_name(session, tenant, name, hidden=hidden)
+            return holder or lifecycle.create(session, tenant, name, self._core.clock(), None, hidden=hidden)
+
+        found = await self._database.read(lambda session: catalog.named(session, tenant, name, hidden=hidden))
+        return found or await self._change(None, create)
+
+    async def _change(
+        self, request: Request | None, change: Callable[[Session], WorkspaceRow]
+    ) -> WorkspaceRow:
+        await self._core.require_writable()
+        row = await self._database.write(
+            lambda s: s.get_one(WorkspaceRow, once(s, request, lambda: change(s).id))
+        )
+        await self._core.publisher.flush(row.id)
+        return row
+
+    def _handle(self, row: WorkspaceRow, principal: str = "") -> Workspace:
+        return Workspace(self._core, catalog.place_of(row), Author(principal))
+
+
+def _find(session: Session, caller: Caller, name: str) -> WorkspaceRow:
+    if (row := catalog.named(session, caller.tenant, catalog.check_name(name))) is None:
+        raise NotFound("WORKSPACE_NOT_FOUND", f"there is no workspace {name!r}")
+    return row
