@@ -10,12 +10,15 @@ from moorage.aio import runtime
 from moorage.aio.lease import AsyncLease, acquire
 from moorage.aio.sandbox import AsyncSandbox
 from moorage.aio.transport import AsyncTransport
+from moorage.aio.workspace import AsyncWorkspace
+from moorage.entries import WorkspaceInfo
 from moorage.errors import InvalidArgumentError
 from moorage.leases import Budget, LeaseInfo, SandboxInfo, Size
 from moorage.options import SandboxOptions
-from moorage.v1 import lease_pb2, sandbox_pb2
+from moorage.v1 import lease_pb2, sandbox_pb2, workspace_pb2
 from moorage.v1.lease_pb2_grpc import LeaseServiceStub
 from moorage.v1.sandbox_pb2_grpc import SandboxServiceStub
+from moorage.v1.workspace_pb2_grpc import WorkspaceServiceStub
 
 _ADDRESS = re.compile(r"unix:.+|dns:.+|[^/\s]+:\d{1,5}")
 
@@ -55,6 +58,24 @@ class AsyncClient:
     async def close(self) -> None:
         """End the background work and the connection. Sandboxes live on until their leases expire."""
         await self.transport.close()
+
+    async def workspace(self, name: str = "default", *, create: bool = True) -> AsyncWorkspace:
+        """The workspace of this name, which is made if absent. With `create=False` nothing is sent yet."""
+        if create:
+            request = workspace_pb2.EnsureWorkspaceRequest(workspace=name)
+            await self.transport.call(WorkspaceServiceStub(self.transport.channel).EnsureWorkspace, request)
+        return AsyncWorkspace(self.transport, name)
+
+    async def workspaces(self) -> list[WorkspaceInfo]:
+        """The workspaces, by name."""
+        request = workspace_pb2.ListWorkspacesRequest(page_size=1000)
+        pages = self.transport.pages(WorkspaceServiceStub(self.transport.channel).ListWorkspaces, request)
+        return [WorkspaceInfo.of(workspace) async for page in pages for workspace in page.workspaces]
+
+    async def delete_workspace(self, name: str, *, request_id: str = "") -> None:
+        """Delete a workspace and its history for good. Its forks are unharmed. Stop its sandboxes first."""
+        request = workspace_pb2.DeleteWorkspaceRequest(workspace=name, request_id=request_id)
+        await self.transport.call(WorkspaceServiceStub(self.transport.channel).DeleteWorkspace, request)
 
     @runtime.opens
     async def sandbox(self, id_or_name: str) -> AsyncSandbox:

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Self, Unpack
 
 from moorage._embedded import EmbeddedServer, default_home
+from moorage.entries import WorkspaceInfo
 from moorage.errors import InvalidArgumentError
 from moorage.leases import Budget, LeaseInfo, SandboxInfo, Size
 from moorage.options import SandboxOptions
@@ -14,9 +15,11 @@ from moorage.sync import runtime
 from moorage.sync.lease import Lease, acquire
 from moorage.sync.sandbox import Sandbox
 from moorage.sync.transport import Transport
-from moorage.v1 import lease_pb2, sandbox_pb2
+from moorage.sync.workspace import Workspace
+from moorage.v1 import lease_pb2, sandbox_pb2, workspace_pb2
 from moorage.v1.lease_pb2_grpc import LeaseServiceStub
 from moorage.v1.sandbox_pb2_grpc import SandboxServiceStub
+from moorage.v1.workspace_pb2_grpc import WorkspaceServiceStub
 
 _ADDRESS = re.compile(r"unix:.+|dns:.+|[^/\s]+:\d{1,5}")
 
@@ -56,6 +59,24 @@ class Client:
     def close(self) -> None:
         """End the background work and the connection. Sandboxes live on until their leases expire."""
         self.transport.close()
+
+    def workspace(self, name: str = "default", *, create: bool = True) -> Workspace:
+        """The workspace of this name, which is made if absent. With `create=False` nothing is sent yet."""
+        if create:
+            request = workspace_pb2.EnsureWorkspaceRequest(workspace=name)
+            self.transport.call(WorkspaceServiceStub(self.transport.channel).EnsureWorkspace, request)
+        return Workspace(self.transport, name)
+
+    def workspaces(self) -> list[WorkspaceInfo]:
+        """The workspaces, by name."""
+        request = workspace_pb2.ListWorkspacesRequest(page_size=1000)
+        pages = self.transport.pages(WorkspaceServiceStub(self.transport.channel).ListWorkspaces, request)
+        return [WorkspaceInfo.of(workspace) for page in pages for workspace in page.workspaces]
+
+    def delete_workspace(self, name: str, *, request_id: str = "") -> None:
+        """Delete a workspace and its history for good. Its forks are unharmed. Stop its sandboxes first."""
+        request = workspace_pb2.DeleteWorkspaceRequest(workspace=name, request_id=request_id)
+        self.transport.call(WorkspaceServiceStub(self.transport.channel).DeleteWorkspace, request)
 
     @runtime.opens
     def sandbox(self, id_or_name: str) -> Sandbox:

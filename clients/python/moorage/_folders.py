@@ -1,0 +1,142 @@
+"""The local side of uploads and downloads."""
+
+import fnmatch
+import os
+import stat
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import BinaryIO
+
+from moorage import _wire
+from moorage.batch import Batch
+from moorage.entries import Entry, EntryKind, SkippedPath
+from moorage.errors import InvalidArgumentError
+from moorage.v1 import workspace_pb2 as pb
+
+
+class Upload:
+    """Local files and folders, as a batch that keeps their modes, times and symlinks."""
+
+    def __init__(self, exclude: Sequence[str] = ()) -> None:
+        self.batch = Batch()
+        self.files = 0
+        self.total_bytes = 0
+        self.skipped: list[SkippedPath] = []
+        self._exclude = exclude
+
+    def add(self, local: Path, path: bytes) -> None:
+        """A symlink is followed only if it is `local` itself."""
+        status = local.stat()
+        if not stat.S_ISDIR(status.st_mode):
+            self._add_file(local, path, status)
+            return
+        self.batch.mkdir(path)
+        folders = [(local, path)]
+        while folders:
+            folder, directory = folders.pop()
+            for child in sorted(folder.iterdir()):
+                if any(fnmatch.fnmatchcase(child.name, pattern) for pattern in self._exclude):
+                    continue
+                status = child.lstat()
+                inner = os.path.join(directory, os.fsencode(child.name))
+                if stat.S_ISDIR(status.st_mode):
+                    self.batch.mkdir(inner, mode=stat.S_IMODE(status.st_mode), mtime_ns=status.st_mtime_ns)
+                    folders.append((child, inner))
+                elif stat.S_ISLNK(status.st_mode):
+                    self.batch.symlink(inner, os.readlink(child), overwrite=True, mtime_ns=status.st_mtime_ns)
+                elif stat.S_ISREG(status.st_mode):
+                    self._add_file(child, inner, status)
+                else:
+                    self.skipped.append(SkippedPath(str(child), "it is a socket, a FIFO or a device"))
+
+    def _add_file(self, local: Path, path: bytes, status: os.stat_result) -> None:
+        if stat.S_ISREG(status.st_mode):
+            self.batch.write(path, local, mode=stat.S_IMODE(status.st_mode), mtime_ns=status.st_mtime_ns)
+        else:  # a pipe that was asked for by name
+            self.batch.write(path, local)
+        self.files += 1
+        self.total_bytes += status.st_size
+
+
+class Download:
+    """Writes a tree under a local path. A file appears whole or not at all.
+
+    Commands chose what a workspace holds, so no symlink is followed below the top, even one that an earlier
+    download made, and set-user-ID and set-group-ID bits are dropped.
+    """
+
+    def __init__(self, local: Path) -> None:
+        self.files = 0
+        self.total_bytes = 0
+        self._local = Path(os.path.realpath(local))
+        self._root: str | None = None
+        self._directories: dict[Path, Entry] = {}
+        self._open: tuple[BinaryIO, Path, Entry] | None = None
+
+    def take(self, parts: Iterable[pb.TreePart]) -> None:
+        for part in parts:
+            if part.HasField("entry"):
+                self._finish_file()
+                self._begin(Entry.of(part.entry))
+            if self._open:
+                self.total_bytes += self._open[0].write(part.data)
+
+    def finish(self) -> None:
+        self._finish_file()
+        for place, entry in reversed(self._directories.items()):
+            _set_metadata(place, entry)
+
+    def reset(self) -> None:
+        """Drop the file that is half written, and expect the tree from its top."""
+        if self._open:
+            self._open[0].close()
+            Path(self._open[0].name).unlink(missing_ok=True)
+        self._open = self._root = None
+        self.files = self.total_bytes = 0
+
+    def _begin(self, entry: Entry) -> None:
+        if self._root is None:
+            self._root, place = entry.path, self._local
+            (place if entry.is_dir else place.parent).mkdir(parents=True, exist_ok=True)
+            if entry.is_dir:
+                return
+        else:
+            place = self._place_of(entry)
+        if entry.is_dir:
+            if place.is_symlink():
+                place.unlink()
+            place.mkdir(exist_ok=True)
+            place.chmod(0o700)  # its own mode, which may be read-only, comes at the end
+            self._directories[place] = entry
+        elif place.exists() and not (place.is_file() or place.is_symlink()):
+            raise FileExistsError(
+                f"{place} is a directory or a special file, so a {entry.kind} cannot replace it"
+            )
+        elif entry.kind is EntryKind.SYMLINK:
+            place.unlink(missing_ok=True)
+            place.symlink_to(entry.target)
+            os.utime(place, ns=(entry.mtime_ns, entry.mtime_ns), follow_symlinks=False)
+        else:
+            self._open = place.with_name(f".moorage-{_wire.new_id()}").open("xb"), place, entry
+
+    def _place_of(self, entry: Entry) -> Path:
+        place = self._local / entry.path.removeprefix(f"{self._root}/" if self._root else "")
+        if place.name == ".." or not (place.parent == self._local or place.parent in self._directories):
+            raise InvalidArgumentError(
+                "INVALID_PATH", f"the server sent {entry.path!r}, which is outside the tree"
+            )
+        return place
+
+    def _finish_file(self) -> None:
+        if self._open:
+            file, place, entry = self._open
+            file.close()
+            _set_metadata(Path(file.name), entry)
+            os.replace(file.name, place)
+            self._open = None
+            self.files += 1
+
+
+def _set_metadata(place: Path, entry: Entry) -> None:
+    os.utime(place, ns=(entry.mtime_ns, entry.mtime_ns))
+    place.chmod(entry.mode & 0o1777)

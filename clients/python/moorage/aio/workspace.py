@@ -1,0 +1,50 @@
+"""The handle of a workspace."""
+
+from typing import Self
+
+from moorage import _wire
+from moorage.aio.sandbox_source import AsyncSandboxSource
+from moorage.aio.workspace_content import AsyncContent
+from moorage.aio.workspace_history import AsyncHistory
+from moorage.aio.workspace_transfer import AsyncTransfers
+from moorage.entries import Mirror, RevisionRef, SkippedPath, WorkspaceInfo, ref_message
+from moorage.v1 import workspace_pb2 as pb
+
+
+class AsyncWorkspace(AsyncTransfers, AsyncContent, AsyncHistory, AsyncSandboxSource):
+    """A tree of files with its history. Every change is one atomic revision, durable once the call returns.
+
+    A path is a literal name, relative or under `/workspace`. A `revision` is a number or a snapshot's name.
+    Changes are retried safely; pass a `request_id` to make your own retries safe as well.
+    """
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.name!r}>"
+
+    @property
+    async def revision(self) -> int:
+        """The latest revision, as the server has it now."""
+        return (await self.info()).revision
+
+    async def info(self) -> WorkspaceInfo:
+        response = await self._transport.call(
+            self._rpc.GetWorkspace, pb.GetWorkspaceRequest(workspace=self.name)
+        )
+        return WorkspaceInfo.of(response.workspace)
+
+    async def fork(self, name: str, *, revision: RevisionRef = None, request_id: str = "") -> Self:
+        """A new workspace that begins with this one's files. No content is copied."""
+        request = pb.ForkWorkspaceRequest(
+            workspace=self.name, name=name, at=ref_message(revision), request_id=request_id
+        )
+        await self._transport.call(self._rpc.ForkWorkspace, request)
+        return type(self)(self._transport, name)
+
+    async def mirror(self) -> Mirror:
+        """How far the plain copies in the store lag, and which paths they cannot hold."""
+        request = pb.GetMirrorRequest(workspace=self.name, page_size=1000)
+        pages = [page async for page in self._transport.pages(self._rpc.GetMirror, request)]
+        first = pages[0]
+        skipped = [SkippedPath.of(skipped) for page in pages for skipped in page.skipped]
+        lag_seconds = _wire.seconds_of(first, "lag") or 0.0
+        return Mirror(first.enabled, first.prefix, first.revision, first.lag_revisions, lag_seconds, skipped)

@@ -1,0 +1,105 @@
+"""Work on what a workspace's files hold."""
+
+from collections.abc import Sequence
+from typing import Any, AnyStr
+
+from moorage.aio.workspace_files import AsyncWorkspaceBase
+from moorage.entries import AnyPath, Edited, Entry, RevisionRef, path_fields, ref_message
+from moorage.findings import GrepResult, PdfPage, PdfText, SearchMode, SearchResult
+from moorage.v1 import workspace_pb2 as pb
+
+
+class AsyncContent(AsyncWorkspaceBase):
+    async def edit(
+        self, path: AnyPath, old: AnyStr, new: AnyStr, *, replace_all: bool = False, request_id: str = ""
+    ) -> Edited:
+        """Replace `old`, which must occur exactly once unless `replace_all` is set.
+
+        Text is UTF-8, and its line ends follow the file's. Bytes are matched and written exactly.
+        """
+        fields: dict[str, Any] = (
+            {"old_text": old, "new_text": new} if isinstance(old, str) else {"raw_old": old, "raw_new": new}
+        )
+        request = pb.EditFileRequest(
+            workspace=self.name, **path_fields(path), **fields, replace_all=replace_all, request_id=request_id
+        )
+        response = await self._transport.call(self._rpc.EditFile, request)
+        return Edited(response.revision, Entry.of(response.entry), response.replacements)
+
+    async def grep(
+        self,
+        pattern: str,
+        path: AnyPath = "",
+        *,
+        literal: bool = False,
+        ignore_case: bool = False,
+        globs: Sequence[str] = (),
+        context: int = 0,
+        max_matches: int = 100,
+        max_matches_per_file: int | None = None,
+        revision: RevisionRef = None,
+    ) -> GrepResult:
+        """The first lines that match an RE2 pattern. `globs` are like `*.py`, or `!vendor` to leave out."""
+        request = pb.GrepRequest(
+            workspace=self.name,
+            **path_fields(path),
+            at=ref_message(revision),
+            pattern=pattern,
+            literal=literal,
+            ignore_case=ignore_case,
+            globs=_listed(globs),
+            context=context,
+            max_matches=max_matches,
+            max_matches_per_file=max_matches_per_file or 0,
+        )
+        return GrepResult.of(await self._transport.call(self._rpc.Grep, request))
+
+    async def search(
+        self,
+        query: str,
+        path: AnyPath = "",
+        *,
+        mode: SearchMode | None = None,
+        globs: Sequence[str] = (),
+        max_hits: int = 10,
+        revision: RevisionRef = None,
+    ) -> SearchResult:
+        """The passages of text files and PDFs that best answer `query`, by meaning too if the server can."""
+        request = pb.SearchRequest(
+            workspace=self.name,
+            **path_fields(path),
+            at=ref_message(revision),
+            query=query,
+            mode=pb.SearchMode.Value(f"SEARCH_MODE_{(mode or 'unspecified').upper()}"),
+            globs=_listed(globs),
+            max_hits=max_hits,
+        )
+        return SearchResult.of(await self._transport.call(self._rpc.Search, request))
+
+    async def read_pdf(
+        self,
+        path: AnyPath,
+        first_page: int = 1,
+        last_page: int | None = None,
+        *,
+        revision: RevisionRef = None,
+    ) -> PdfText:
+        """The text of the pages from `first_page` to `last_page`, which count from 1."""
+        request = pb.ReadPdfRequest(
+            workspace=self.name,
+            **path_fields(path),
+            at=ref_message(revision),
+            first_page=first_page,
+            last_page=last_page or 0,
+        )
+        pages: list[PdfPage] = []
+        while True:
+            response = await self._transport.call(self._rpc.ReadPdf, request)
+            pages += (PdfPage(page.number, page.text, page.truncated) for page in response.pages)
+            if not response.next_page:
+                return PdfText(pages, response.page_count)
+            request.first_page, request.at.revision = response.next_page, response.revision
+
+
+def _listed(globs: Sequence[str]) -> Sequence[str]:
+    return [globs] if isinstance(globs, str) else globs

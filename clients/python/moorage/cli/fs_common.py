@@ -1,0 +1,89 @@
+"""What the `fs` commands share: places, revisions, and output that is safe on a terminal."""
+
+import posixpath
+import sys
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+import click
+
+from moorage.cli.common import connect, escape, warn
+
+if TYPE_CHECKING:
+    from moorage.entries import SkippedPath
+    from moorage.sync.workspace import Workspace
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+
+class Place(NamedTuple):
+    name: str
+    path: str
+
+    def open(self, *, create: bool = False) -> "Workspace":
+        return connect().workspace(self.name, create=create)
+
+    def for_item(self, workspace: "Workspace", item: str) -> str:
+        """Where something named `item` goes: into this place if it is a directory, as with cp and mv."""
+        into = self.path.endswith("/") or (workspace.exists(self.path) and workspace.stat(self.path).is_dir)
+        return posixpath.join(self.path, posixpath.basename(item.rstrip("/"))) if into else self.path
+
+
+def parse_place(text: str) -> Place:
+    name, _, path = text.partition(":")
+    if not name or "/" in name or name.startswith(".") or not name.isprintable():
+        raise click.BadParameter(f"{text!r} is not NAME:PATH, as in default:notes.txt")
+    return Place(name, path)
+
+
+def parse_path_place(text: str) -> Place:
+    """A place that changes. Here a bare word is far likelier to be a slip than a workspace's root."""
+    if ":" not in text:
+        raise click.BadParameter(f"{text!r} is not NAME:PATH, as in default:{text}")
+    return parse_place(text)
+
+
+def parse_workspace(text: str) -> Place:
+    if (place := parse_place(text)).path:
+        raise click.BadParameter(f"this takes a whole workspace, as in {place.name!r}, with no path")
+    return place
+
+
+def parse_revision(text: str) -> int | str:
+    return int(text) if text.isascii() and text.isdigit() and len(text) < 19 else text
+
+
+def parse_text(text: str) -> str:
+    if any("\ud800" <= character <= "\udfff" for character in text):
+        raise click.BadParameter("it is not valid UTF-8")
+    return text
+
+
+def place_argument(
+    name: str = "place", metavar: str = "NAME:PATH", **options: Any
+) -> Callable[[Command], Command]:
+    parse = parse_path_place if metavar.startswith("NAME:") else parse_place
+    return click.argument(name, type=parse, metavar=metavar, **options)
+
+
+workspace_argument = click.argument("place", type=parse_workspace, metavar="NAME")
+at_option = click.option("--at", type=parse_revision, metavar="REVISION", help="Read this revision.")
+
+
+def show_text(text: str) -> None:
+    """Print a file's text: as it is into a pipe, and with control characters escaped on a terminal."""
+    if sys.stdout.isatty():
+        text = "\n".join("\t".join(map(escape, line.split("\t"))) for line in text.split("\n"))
+    write_bytes([text.encode(errors="surrogateescape"), b"\n"])
+
+
+def write_bytes(chunks: Iterable[bytes]) -> None:
+    for chunk in chunks:
+        sys.stdout.buffer.write(chunk)
+
+
+def warn_skipped(skipped: "list[SkippedPath]", count: int) -> None:
+    for each in skipped:
+        warn(f"skipped {each.path}: {each.reason}")
+    if count > len(skipped):
+        warn(f"skipped {count - len(skipped)} more")

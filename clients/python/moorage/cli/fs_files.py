@@ -1,0 +1,163 @@
+"""`moorage fs`: listing, reading and rearranging files."""
+
+import stat
+from typing import TYPE_CHECKING
+
+import click
+
+from moorage.cli.common import connect, escape, json_option, print_json, print_table
+from moorage.cli.fs_common import Place, at_option, place_argument, write_bytes
+
+if TYPE_CHECKING:
+    from moorage.entries import Entry
+
+_TYPE_BITS = {"file": stat.S_IFREG, "directory": stat.S_IFDIR, "symlink": stat.S_IFLNK}
+
+
+def _mode(entry: "Entry") -> str:
+    return stat.filemode(_TYPE_BITS[entry.kind] | entry.mode)
+
+
+def _parse_mode(text: str) -> int:
+    if not 3 <= len(text) <= 4 or text.strip("01234567"):
+        raise click.BadParameter(f"{text!r} is not an octal mode, such as 644")
+    return int(text, 8)
+
+
+@click.command()
+@place_argument(metavar="[NAME[:PATH]]", required=False)
+@click.option("-l", "--long", is_flag=True, help="Show modes, sizes and times.")
+@click.option("-R", "-r", "--recursive", is_flag=True, help="List all that is under it.")
+@click.option("--glob", default="", metavar="PATTERN", help="List what matches, as in '**/*.py'.")
+@at_option
+@json_option
+def ls(
+    place: Place | None, long: bool, recursive: bool, glob: str, at: int | str | None, as_json: bool
+) -> None:
+    """List a directory or, with no place, the workspaces."""
+    if place is None:
+        _list_workspaces(as_json)
+        return
+    workspace = place.open()
+    top = workspace.stat(place.path, revision=at)
+    entries = workspace.scan(place.path, recursive=recursive, glob=glob, revision=at) if top.is_dir else [top]
+
+    def name(entry: "Entry") -> str:
+        relative = entry.path[len(top.path) :].lstrip("/") or entry.name
+        return relative + "/" * entry.is_dir + (f" -> {entry.target}" if long and entry.target else "")
+
+    if as_json:
+        print_json(list(entries))
+    elif long:
+        print_table([], [(_mode(entry), entry.size, entry.modify_time, name(entry)) for entry in entries])
+    else:
+        for entry in entries:
+            click.echo(escape(name(entry)))
+
+
+def _list_workspaces(as_json: bool) -> None:
+    infos = connect().workspaces()
+    if as_json:
+        print_json(infos)
+        return
+    rows = [
+        (info.name, info.revision, info.total_entries, info.total_bytes, info.update_time) for info in infos
+    ]
+    print_table(["NAME", "REVISION", "ENTRIES", "BYTES", "UPDATED"], rows)
+
+
+@click.command("stat")
+@place_argument()
+@click.option("-L", "--follow", is_flag=True, help="Describe what a symlink leads to.")
+@at_option
+@json_option
+def stat_command(place: Place, follow: bool, at: int | str | None, as_json: bool) -> None:
+    """Describe a path, with its SHA-256."""
+    entry = place.open().stat(place.path, revision=at, follow_symlinks=follow)
+    if as_json:
+        print_json(entry)
+        return
+    facts = {"path": entry.path, "kind": entry.kind, "mode": _mode(entry), "size": entry.size}
+    facts |= {"modified": entry.modify_time, "sha256": entry.sha256, "target": entry.target}
+    print_table([], [fact for fact in facts.items() if fact[1] != ""])
+
+
+@click.command()
+@place_argument("places", "NAME:PATH...", nargs=-1, required=True)
+@click.option("--offset", type=int, default=0, help="Start at this byte; if negative, from the end.")
+@click.option("--length", type=click.IntRange(0), help="Print at most this many bytes.")
+@at_option
+def cat(places: tuple[Place, ...], offset: int, length: int | None, at: int | str | None) -> None:
+    """Print files, byte for byte."""
+    for place in places:
+        write_bytes(place.open().read_chunks(place.path, offset=offset, length=length, revision=at))
+
+
+@click.command()
+@place_argument()
+def mkdir(place: Place) -> None:
+    """Make a directory, and those above it."""
+    place.open(create=True).mkdir(place.path)
+
+
+@click.command()
+@place_argument("places", "NAME:PATH...", nargs=-1, required=True)
+@click.option("-r", "-R", "--recursive", is_flag=True, help="Delete directories with what they hold.")
+@click.option("-f", "--force", is_flag=True, help="Pass over paths that are missing.")
+def rm(places: tuple[Place, ...], recursive: bool, force: bool) -> None:
+    """Delete paths of one workspace, as one revision. History keeps them."""
+    from moorage.batch import Batch
+
+    batch = Batch()
+    for place in places:
+        batch.delete(place.path, recursive=recursive, missing_ok=force)
+    _one_workspace(*places).open().commit(batch)
+
+
+@click.command()
+@place_argument("source")
+@place_argument("destination")
+@click.option("-n", "--no-clobber", is_flag=True, help="Fail instead of replacing something.")
+def mv(source: Place, destination: Place, no_clobber: bool) -> None:
+    """Rename a path, or move it into a directory."""
+    workspace = _one_workspace(source, destination).open()
+    path = destination.path if source == destination else destination.for_item(workspace, source.path)
+    workspace.move(source.path, path, overwrite=not no_clobber)
+
+
+@click.command()
+@place_argument("source")
+@place_argument("destination")
+@click.option("-n", "--no-clobber", is_flag=True, help="Fail instead of replacing something.")
+@click.option("-r", "-R", is_flag=True, hidden=True, expose_value=False)
+def cp(source: Place, destination: Place, no_clobber: bool) -> None:
+    """Copy a file or a tree. It takes no room in the store."""
+    workspace = _one_workspace(source, destination).open()
+    workspace.copy(source.path, destination.for_item(workspace, source.path), overwrite=not no_clobber)
+
+
+@click.command()
+@click.argument("target")
+@place_argument()
+@click.option("-f", "--force", is_flag=True, help="Replace what is there.")
+@click.option("-s", is_flag=True, hidden=True, expose_value=False)
+def ln(target: str, place: Place, force: bool) -> None:
+    """Make a symlink to TARGET."""
+    place.open().symlink(place.path, target, overwrite=force)
+
+
+@click.command()
+@click.argument("mode", type=_parse_mode)
+@place_argument()
+def chmod(mode: int, place: Place) -> None:
+    """Set permission bits, given in octal."""
+    place.open().chmod(place.path, mode)
+
+
+def _one_workspace(*places: Place) -> Place:
+    if len({place.name for place in places}) > 1:
+        raise click.UsageError("the paths must be in one workspace: between two, use fork, or get and put")
+    return places[0]
+
+
+COMMANDS = [ls, stat_command, cat, mkdir, rm, mv, cp, ln, chmod]

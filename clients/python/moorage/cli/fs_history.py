@@ -1,0 +1,183 @@
+"""`moorage fs`: revisions and snapshots."""
+
+import io
+import sys
+from typing import TYPE_CHECKING
+
+import click
+
+from moorage.cli.common import escape, json_option, print_json, print_table
+from moorage.cli.fs_common import (
+    Place,
+    parse_revision,
+    parse_text,
+    place_argument,
+    show_text,
+    workspace_argument,
+)
+
+if TYPE_CHECKING:
+    from moorage.entries import Entry, FileChange, Revision
+    from moorage.sync.workspace import Workspace
+
+_PATCH_MAX_BYTES = 1 << 20
+
+
+def _author(revision: "Revision") -> str:
+    if revision.exec_ids:
+        return f"{revision.sandbox_id} {','.join(revision.exec_ids)}"
+    if revision.conversation_id:
+        return f"{revision.conversation_id} {revision.call_id}".strip()
+    return revision.sandbox_id or revision.principal
+
+
+def _line(change: "FileChange") -> str:
+    entry = change.after or change.before
+    return f"{change.kind}  {escape(change.path)}{'/' if entry and entry.is_dir else ''}"
+
+
+@click.command()
+@place_argument(metavar="NAME[:PATH]")
+@click.option(
+    "-n",
+    "--limit",
+    type=click.IntRange(0),
+    default=50,
+    show_default=True,
+    help="Revisions to show; 0 for all.",
+)
+@json_option
+def log(place: Place, limit: int, as_json: bool) -> None:
+    """List revisions, newest first, with who or which exec made each."""
+    revisions = place.open().log(place.path, limit=limit or None)
+    if as_json:
+        print_json(revisions)
+        return
+    rows = [
+        (
+            each.number,
+            each.create_time,
+            each.operation,
+            f"+{each.created} ~{each.changed} -{each.deleted}",
+            _author(each),
+            each.message,
+        )
+        for each in revisions
+    ]
+    print_table(["REVISION", "TIME", "OPERATION", "PATHS", "BY", "MESSAGE"], rows)
+
+
+@click.command()
+@place_argument(metavar="NAME[:PATH]")
+@click.argument("before", type=parse_revision, required=False)
+@click.argument("after", type=parse_revision, required=False)
+@click.option("-p", "--patch", is_flag=True, help="Show the changed lines of text files.")
+@json_option
+def diff(place: Place, before: int | str | None, after: int | str | None, patch: bool, as_json: bool) -> None:
+    """List what differs between two revisions.
+
+    AFTER is the latest revision by default. With neither, it lists what the latest one changed.
+    """
+    workspace = place.open()
+    if patch:
+        after = workspace.revision if after is None else after
+        if before is None:
+            line = [each.number for each in workspace.log() if each.operation != "conflict"]
+            before = next((number for number in line if number < int(after)), 0)
+    changes = workspace.diff(before, after, path=place.path)
+    if as_json:
+        print_json(changes)
+        return
+    for change in changes:
+        show_text(_line(change))
+        if patch:
+            _print_patch(
+                change, _lines(workspace, change.before, before), _lines(workspace, change.after, after)
+            )
+
+
+def _lines(workspace: "Workspace", entry: "Entry | None", revision: int | str | None) -> list[str] | None:
+    """A file's lines, or None if it is binary or large."""
+    if entry is None or not entry.sha256:
+        return []
+    if entry.size > _PATCH_MAX_BYTES or b"\0" in (data := workspace.read(entry.path, revision=revision)):
+        return None
+    return list(io.StringIO(data.decode(errors="surrogateescape"), newline="\n"))
+
+
+def _print_patch(change: "FileChange", old: list[str] | None, new: list[str] | None) -> None:
+    import difflib
+
+    if old is None or new is None:
+        show_text("(binary, or over 1 MiB)")
+        return
+    path = escape(change.path)
+    names = (f"a/{path}" if change.before else "/dev/null", f"b/{path}" if change.after else "/dev/null")
+    for line in difflib.unified_diff(old, new, *names):
+        show_text(line[:-1] if line.endswith("\n") else f"{line}\n\\ No newline at end of file")
+
+
+@click.command()
+@place_argument(metavar="NAME[:PATH]")
+@click.argument("revision", type=parse_revision)
+@click.argument("paths", nargs=-1, metavar="[PATH]...")
+def restore(place: Place, revision: int | str, paths: tuple[str, ...]) -> None:
+    """Bring back everything, or some paths, as at REVISION. That is a new revision, so it can be undone."""
+    chosen = [place.path] * bool(place.path) + list(paths)
+    click.echo(f"revision {place.open().restore(revision, chosen or None)}")
+
+
+@click.command()
+@place_argument(metavar="NAME[:PATH]")
+@click.option("--after", type=parse_revision, metavar="REVISION", help="Start after this one. [default: now]")
+@json_option
+def watch(place: Place, after: int | str | None, as_json: bool) -> None:
+    """Print changes as they are committed, until interrupted."""
+    workspace = place.open()
+    for event in workspace.watch(workspace.revision if after is None else after, path=place.path):
+        if as_json:
+            print_json(event)
+        else:
+            show_text("\n".join(f"{event.revision.number}  {_line(change)}" for change in event.changes))
+        sys.stdout.flush()
+
+
+@click.group()
+def snapshot() -> None:
+    """Name revisions, which keeps them from expiring."""
+
+
+@snapshot.command("create")
+@workspace_argument
+@click.argument("name", metavar="SNAPSHOT", type=parse_text)
+@click.option("--at", type=parse_revision, metavar="REVISION", help="Keep this one. [default: the latest]")
+def create_snapshot(place: Place, name: str, at: int | str | None) -> None:
+    """Keep a revision under a name."""
+    if not isinstance(parse_revision(name), str):
+        raise click.BadParameter("a number would be taken for a revision", param_hint="SNAPSHOT")
+    click.echo(f"revision {place.open().snapshot(name, revision=at).revision}")
+
+
+@snapshot.command("list")
+@workspace_argument
+@json_option
+def list_snapshots(place: Place, as_json: bool) -> None:
+    """List the snapshots."""
+    snapshots = place.open().snapshots()
+    if as_json:
+        print_json(snapshots)
+        return
+    print_table(
+        ["SNAPSHOT", "REVISION", "TIME"], [(each.name, each.revision, each.create_time) for each in snapshots]
+    )
+
+
+@snapshot.command("delete")
+@workspace_argument
+@click.argument("name", metavar="SNAPSHOT", type=parse_text)
+def delete_snapshot(place: Place, name: str) -> None:
+    """Delete a snapshot, so that its revision can expire."""
+    place.open().delete_snapshot(name)
+
+
+COMMANDS = [log, diff, restore, watch, snapshot]

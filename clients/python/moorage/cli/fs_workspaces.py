@@ -1,0 +1,61 @@
+"""`moorage fs`: workspaces as wholes."""
+
+import dataclasses
+
+import click
+
+from moorage.cli.common import connect, json_option, print_json, print_table
+from moorage.cli.fs_common import Place, parse_revision, parse_workspace, workspace_argument
+
+
+@click.command()
+@workspace_argument
+@json_option
+def info(place: Place, as_json: bool) -> None:
+    """Show a workspace's revision, size and quotas."""
+    facts = place.open().info()
+    if as_json:
+        print_json(facts)
+        return
+    print_table([], [(name.replace("_", " "), value) for name, value in dataclasses.asdict(facts).items()])
+
+
+@click.command()
+@workspace_argument
+@click.argument("new", type=parse_workspace)
+@click.option(
+    "--at", type=parse_revision, metavar="REVISION", help="Begin with this one. [default: the latest]"
+)
+def fork(place: Place, new: Place, at: int | str | None) -> None:
+    """Make the workspace NEW from this one. No content is copied."""
+    place.open().fork(new.name, revision=at)
+
+
+@click.command()
+@workspace_argument
+@json_option
+def mirror(place: Place, as_json: bool) -> None:
+    """Show how far the plain copies in the store lag, and what they lack."""
+    status = place.open().mirror()
+    if as_json:
+        print_json(status)
+        return
+    if not status.enabled:
+        click.echo("The server's mirror is turned off.")
+        return
+    lag = f"{status.lag_revisions} revisions, {status.lag_seconds:.1f} s"
+    rows = [("prefix", status.prefix), ("revision", status.revision), ("lag", lag)]
+    print_table([], rows + [("skipped", f"{each.path}: {each.reason}") for each in status.skipped])
+
+
+@click.command()
+@workspace_argument
+@click.option("-y", "--yes", is_flag=True, help="Do not ask.")
+def destroy(place: Place, yes: bool) -> None:
+    """Delete a workspace and its history for good. Its forks are unharmed."""
+    if not yes:
+        click.confirm(f"Delete {place.name} and all its history?", abort=True, err=True)
+    connect().delete_workspace(place.name)
+
+
+COMMANDS = [info, fork, mirror, destroy]

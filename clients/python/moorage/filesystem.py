@@ -1,0 +1,231 @@
+"""Workspaces as an fsspec filesystem: `moorage://NAME/path`."""
+
+import contextlib
+import errno
+import os
+from collections.abc import Iterator
+from datetime import datetime
+from glob import has_magic
+from typing import Any, cast
+
+from fsspec.spec import AbstractFileSystem
+from fsspec.utils import stringify_path
+
+from moorage._open_file import MoorageFile
+from moorage.batch import Batch
+from moorage.entries import Entry, EntryKind, RevisionRef
+from moorage.errors import NotFoundError, error_for
+from moorage.sync.client import Client
+from moorage.sync.workspace import Workspace
+
+Info = dict[str, Any]
+
+
+class MoorageFileSystem(AbstractFileSystem):  # type: ignore[misc]
+    """The top directories are the workspaces. A write makes its workspace; nothing here deletes one.
+
+    `address` and `token` are as for `Client`. With `revision`, a number or a snapshot's name, it reads
+    the past and refuses to write. Nothing is cached but the blocks of an open file.
+    """
+
+    protocol = "moorage"
+    # An instance would outlive a change of MOORAGE_ADDRESS, and costs no more than a connection.
+    cachable = False
+
+    def __init__(
+        self,
+        address: str | None = None,
+        token: str | None = None,
+        revision: RevisionRef = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(**options)
+        self.client = Client(address, token=token)
+        self.revision = revision
+
+    def close(self) -> None:
+        self.client.close()
+
+    @classmethod
+    def _strip_protocol(cls, path: Any) -> Any:
+        if isinstance(path, list):
+            return list(map(cls._strip_protocol, path))
+        return stringify_path(path).removeprefix("moorage://").strip("/")
+
+    @contextlib.contextmanager
+    def _at(self, path: str, *, write: bool = False, create: bool = False) -> Iterator[tuple[Workspace, str]]:
+        """The workspace and the path inside it. To fsspec's users a missing workspace is a missing file."""
+        name, _, inner = self._strip_protocol(path).partition("/")
+        if (write or create) and self.revision is not None:
+            raise error_for("PERMISSION_DENIED", "READ_ONLY_PATH", "a past revision cannot be changed")
+        try:
+            yield self.client.workspace(name, create=create), f"./{inner}"
+        except NotFoundError as error:
+            if error.reason != "WORKSPACE_NOT_FOUND":
+                raise
+            raise error_for("NOT_FOUND", "FILE_NOT_FOUND", error.message, {"path": path}) from None
+
+    def info(self, path: str, **kwargs: Any) -> Info:
+        if not (path := self._strip_protocol(path)):
+            return {"name": "", "size": 0, "type": "directory"}
+        with self._at(path) as (workspace, inner):
+            return _info(path, workspace.stat(inner, revision=self.revision))
+
+    def exists(self, path: str, **kwargs: Any) -> bool:
+        return self._type(path) is not None
+
+    def isfile(self, path: str) -> bool:
+        return self._type(path) == "file"
+
+    def isdir(self, path: str) -> bool:
+        return self._type(path) == "directory"
+
+    def _type(self, path: str) -> str | None:
+        """fsspec's own checks would take an outage for a missing file."""
+        try:
+            return cast(str, self.info(path)["type"])
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
+    def modified(self, path: str) -> datetime:
+        with self._at(path) as (workspace, inner):
+            return workspace.stat(inner, revision=self.revision).modify_time
+
+    def ls(self, path: str, detail: bool = True, **kwargs: Any) -> list[Any]:
+        if path := self._strip_protocol(path):
+            top, below = self._listing(path, recursive=False)
+            infos = below if top["type"] == "directory" else [top]
+        else:
+            infos = [{"name": each.name, "size": 0, "type": "directory"} for each in self.client.workspaces()]
+        return infos if detail else [info["name"] for info in infos]
+
+    def find(
+        self,
+        path: str,
+        maxdepth: int | None = None,
+        withdirs: bool = False,
+        detail: bool = False,
+        **kwargs: Any,
+    ) -> Any:
+        if not (path := self._strip_protocol(path)) or maxdepth is not None:
+            return super().find(path, maxdepth, withdirs, detail, **kwargs)
+        found = {}
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+            top, below = self._listing(path, recursive=True)
+            found = {info["name"]: info for info in [top, *below] if withdirs or info["type"] != "directory"}
+        return found if detail else sorted(found)
+
+    def _listing(self, path: str, *, recursive: bool) -> tuple[Info, list[Info]]:
+        with self._at(path) as (workspace, inner):
+            top = workspace.stat(inner, revision=self.revision)
+            entries = workspace.scan(inner, recursive=recursive, revision=self.revision) if top.is_dir else ()
+            below = []
+            for entry in entries:
+                name = f"{path}/{entry.path[len(top.path) :].lstrip('/')}"
+                # A link to a file reads as that file. Any other stays a link, so that no walk can loop.
+                if entry.kind is EntryKind.SYMLINK:
+                    with contextlib.suppress(OSError, ValueError):
+                        target = workspace.stat(entry.path, revision=self.revision)
+                        entry = entry if target.is_dir else target
+                below.append(_info(name, entry))
+            return _info(path, top), below
+
+    def expand_path(
+        self, path: Any, recursive: bool = False, maxdepth: int | None = None, **kwargs: Any
+    ) -> list[str]:
+        """A name that exists is never a pattern: `[id].tsx` does not stand for `i.tsx`."""
+        if kwargs.get("assume_literal"):
+            return cast(list[str], super().expand_path(path, recursive, maxdepth, **kwargs))
+        found: set[str] = set()
+        for each in path if isinstance(path, list | tuple | set) else [path]:
+            each = self._strip_protocol(each)
+            kwargs["assume_literal"] = not has_magic(each) or self.exists(each)
+            with contextlib.suppress(FileNotFoundError):
+                found.update(super().expand_path([each], recursive, maxdepth, **kwargs))
+        if not found:
+            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)
+        return sorted(found)
+
+    def cat_file(self, path: str, start: int | None = None, end: int | None = None, **kwargs: Any) -> bytes:
+        start = start or 0
+        if end is not None and min(start, end) < 0:
+            start, end, _ = slice(start, end).indices(self.size(path))
+        with self._at(path) as (workspace, inner):
+            length = None if end is None else max(0, end - start)
+            return workspace.read(inner, offset=start, length=length, revision=self.revision)
+
+    def pipe_file(self, path: str, value: bytes, mode: str = "overwrite", **kwargs: Any) -> None:
+        with self._at(path, create=True) as (workspace, inner):
+            workspace.write(inner, value, if_absent=mode == "create")
+
+    def mkdir(self, path: str, create_parents: bool = True, **kwargs: Any) -> None:
+        is_new_workspace = "/" not in self._strip_protocol(path) and not self.exists(path)
+        with self._at(path, write=True, create=create_parents or is_new_workspace) as (workspace, inner):
+            workspace.mkdir(inner, parents=create_parents, exist_ok=is_new_workspace)
+
+    def makedirs(self, path: str, exist_ok: bool = False) -> None:
+        if not exist_ok:
+            self.mkdir(path)
+            return
+        with self._at(path, create=True) as (workspace, inner):
+            workspace.mkdir(inner)
+
+    def rmdir(self, path: str) -> None:
+        if self.isfile(path):
+            raise NotADirectoryError(errno.ENOTDIR, os.strerror(errno.ENOTDIR), path)
+        self.rm_file(path)
+
+    def rm_file(self, path: str) -> None:
+        with self._at(path, write=True) as (workspace, inner):
+            workspace.delete(inner)
+
+    def rm(self, path: Any, recursive: bool = False, maxdepth: int | None = None) -> None:
+        """One revision for each workspace. A symlink goes, and never what it leads to."""
+        whole = recursive and maxdepth is None
+        batches: dict[str, Batch] = {}
+        for each in reversed(self.expand_path(path, recursive and not whole, maxdepth)):
+            name, _, inner = each.partition("/")
+            batches.setdefault(name, Batch()).delete(f"./{inner}", recursive=whole)
+        for name, batch in batches.items():
+            with self._at(name, write=True) as (workspace, _):
+                workspace.commit(batch)
+
+    def cp_file(self, path1: str, path2: str, **kwargs: Any) -> None:
+        if self.isdir(path1):
+            self.makedirs(path2, exist_ok=True)
+            return
+        with self._at(path1) as (source, old), self._at(path2, create=True) as (destination, new):
+            entry = source.stat(old)
+            if source.name == destination.name:
+                source.copy(entry.path, new)
+            else:
+                destination.write(new, source.read_chunks(old), mode=entry.mode)
+
+    def mv(
+        self, path1: Any, path2: Any, recursive: bool = False, maxdepth: int | None = None, **kwargs: Any
+    ) -> None:
+        """Within a workspace, one path moves in one revision, with its modes and symlinks."""
+        if isinstance(path1, str) and isinstance(path2, str) and maxdepth is None and self.exists(path1):
+            with self._at(path1, write=True) as (source, old), self._at(path2) as (destination, new):
+                if source.name == destination.name and not path1.endswith("/"):
+                    into = old != new and (path2.endswith("/") or self.isdir(path2))
+                    source.move(old, f"{new}/{old.rpartition('/')[2]}" if into else new)
+                    return
+        if not recursive and isinstance(path1, str) and self.isdir(path1):
+            raise IsADirectoryError(errno.EISDIR, "give recursive=True to move a directory", path1)
+        super().mv(path1, path2, recursive, maxdepth, **kwargs)
+
+    def _open(self, path: str, mode: str = "rb", **options: Any) -> MoorageFile:
+        with self._at(path, create=mode != "rb") as (workspace, inner):
+            return MoorageFile(self, path, mode, workspace, inner, **options)
+
+
+def _info(name: str, entry: Entry) -> Info:
+    return {
+        "name": name,
+        "size": entry.size,
+        "type": "link" if entry.kind is EntryKind.SYMLINK else entry.kind.value,
+        "mode": entry.mode,
+        "mtime": entry.mtime_ns / 1e9,
+        "sha256": entry.sha256,
+    }

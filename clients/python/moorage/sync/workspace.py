@@ -1,0 +1,49 @@
+# Generated from moorage/aio/workspace.py by scripts/generate. Do not edit.
+"""The handle of a workspace."""
+
+from typing import Self
+
+from moorage import _wire
+from moorage.entries import Mirror, RevisionRef, SkippedPath, WorkspaceInfo, ref_message
+from moorage.sync.sandbox_source import SandboxSource
+from moorage.sync.workspace_content import Content
+from moorage.sync.workspace_history import History
+from moorage.sync.workspace_transfer import Transfers
+from moorage.v1 import workspace_pb2 as pb
+
+
+class Workspace(Transfers, Content, History, SandboxSource):
+    """A tree of files with its history. Every change is one atomic revision, durable once the call returns.
+
+    A path is a literal name, relative or under `/workspace`. A `revision` is a number or a snapshot's name.
+    Changes are retried safely; pass a `request_id` to make your own retries safe as well.
+    """
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.name!r}>"
+
+    @property
+    def revision(self) -> int:
+        """The latest revision, as the server has it now."""
+        return (self.info()).revision
+
+    def info(self) -> WorkspaceInfo:
+        response = self._transport.call(self._rpc.GetWorkspace, pb.GetWorkspaceRequest(workspace=self.name))
+        return WorkspaceInfo.of(response.workspace)
+
+    def fork(self, name: str, *, revision: RevisionRef = None, request_id: str = "") -> Self:
+        """A new workspace that begins with this one's files. No content is copied."""
+        request = pb.ForkWorkspaceRequest(
+            workspace=self.name, name=name, at=ref_message(revision), request_id=request_id
+        )
+        self._transport.call(self._rpc.ForkWorkspace, request)
+        return type(self)(self._transport, name)
+
+    def mirror(self) -> Mirror:
+        """How far the plain copies in the store lag, and which paths they cannot hold."""
+        request = pb.GetMirrorRequest(workspace=self.name, page_size=1000)
+        pages = [page for page in self._transport.pages(self._rpc.GetMirror, request)]
+        first = pages[0]
+        skipped = [SkippedPath.of(skipped) for page in pages for skipped in page.skipped]
+        lag_seconds = _wire.seconds_of(first, "lag") or 0.0
+        return Mirror(first.enabled, first.prefix, first.revision, first.lag_revisions, lag_seconds, skipped)

@@ -1,0 +1,214 @@
+# Generated from moorage/aio/workspace_files.py by scripts/generate. Do not edit.
+"""A workspace's files."""
+
+import builtins
+import contextlib
+from collections.abc import Callable, Generator, Iterable
+from typing import IO
+
+from moorage import _wire
+from moorage.batch import Batch, write_operation
+from moorage.entries import AnyPath, Committed, Entry, RevisionRef, path_fields, ref_message
+from moorage.sync import runtime
+from moorage.sync.byte_source import ByteSource
+from moorage.sync.transport import Transport
+from moorage.v1 import workspace_pb2 as pb
+from moorage.v1.workspace_pb2_grpc import WorkspaceServiceStub
+
+OnProgress = Callable[[int], object]
+"""Is called with each further count of bytes."""
+
+
+class WorkspaceBase:
+    def __init__(self, transport: Transport, name: str) -> None:
+        self.name = name
+        self._transport = transport
+        self._rpc = WorkspaceServiceStub(transport.channel)
+
+
+class Files(WorkspaceBase):
+    def stat(self, path: AnyPath, *, revision: RevisionRef = None, follow_symlinks: bool = True) -> Entry:
+        request = pb.StatFileRequest(
+            workspace=self.name, **path_fields(path), at=ref_message(revision), no_follow=not follow_symlinks
+        )
+        return Entry.of((self._transport.call(self._rpc.StatFile, request)).entry)
+
+    def exists(self, path: AnyPath, *, revision: RevisionRef = None, follow_symlinks: bool = True) -> bool:
+        try:
+            self.stat(path, revision=revision, follow_symlinks=follow_symlinks)
+        except (FileNotFoundError, NotADirectoryError):
+            return False
+        return True
+
+    def scan(
+        self, path: AnyPath = "", *, recursive: bool = False, glob: str = "", revision: RevisionRef = None
+    ) -> Generator[Entry, None, None]:
+        """As `list` or `glob`, fetching a page at a time. All pages are of one revision."""
+        request = pb.ListFilesRequest(
+            workspace=self.name,
+            **path_fields(path),
+            at=ref_message(revision),
+            recursive=recursive,
+            glob=glob,
+            page_size=1000,
+        )
+        for page in self._transport.pages(self._rpc.ListFiles, request):
+            for entry in page.entries:
+                yield Entry.of(entry)
+
+    def list(
+        self, path: AnyPath = "", *, recursive: bool = False, revision: RevisionRef = None
+    ) -> builtins.list[Entry]:
+        """What a directory holds, in byte order of the paths."""
+        return [entry for entry in self.scan(path, recursive=recursive, revision=revision)]
+
+    def glob(self, pattern: str, path: AnyPath = "", *, revision: RevisionRef = None) -> builtins.list[Entry]:
+        """What matches under `path`: `*`, `?`, `[a-z]`, `{a,b}`, and `**` for any depth."""
+        return [entry for entry in self.scan(path, glob=pattern, revision=revision)] if pattern else []
+
+    def read(
+        self, path: AnyPath, *, offset: int = 0, length: int | None = None, revision: RevisionRef = None
+    ) -> bytes:
+        """A negative `offset` counts from the end."""
+        chunks = self.read_chunks(path, offset=offset, length=length, revision=revision)
+        return b"".join([chunk for chunk in chunks])
+
+    def read_chunks(
+        self, path: AnyPath, *, offset: int = 0, length: int | None = None, revision: RevisionRef = None
+    ) -> Generator[bytes, None, None]:
+        """As `read`, in bounded memory. After a lost connection it goes on at the same revision."""
+        request = pb.ReadFileRequest(
+            workspace=self.name, **path_fields(path), at=ref_message(revision), offset=offset, length=length
+        )
+        with contextlib.closing(self._transport.stream(self._rpc.ReadFile, lambda: request)) as responses:
+            for response in responses:
+                if response.HasField("entry"):
+                    request.at.revision = response.revision
+                    if request.offset < 0:
+                        request.offset = max(0, response.entry.size + request.offset)
+                data = response.data
+                request.offset += len(data)
+                if length is not None:
+                    request.length -= len(data)
+                yield data
+
+    def write(
+        self,
+        path: AnyPath,
+        data: bytes | str | IO[bytes] | Iterable[bytes],
+        *,
+        mode: int | None = None,
+        mtime_ns: int | None = None,
+        if_absent: bool = False,
+        if_sha256: str | None = None,
+        request_id: str = "",
+    ) -> Committed:
+        """Write a whole file, or nothing, and make the directories above it. Text is stored as UTF-8.
+
+        `if_absent` raises FileExistsError if the path is taken, and `if_sha256` raises AbortedError unless
+        the file has that hash. Chunks and pipes cannot be sent twice, so for them nothing is retried.
+        """
+        header = write_operation(path, mode, mtime_ns, if_absent, if_sha256)
+        request_id = request_id or _wire.new_id()
+        source = ByteSource(data.encode() if isinstance(data, str) else data)
+
+        def requests() -> Generator[pb.WriteFileRequest, None, None]:
+            request = pb.WriteFileRequest(workspace=self.name, write=header, request_id=request_id)
+            held = False
+            for chunk in source.chunks():
+                if held:
+                    yield request
+                    request = pb.WriteFileRequest()
+                request.data, held = chunk, True
+            request.finish = True
+            yield request
+
+        return Committed.of(
+            self._transport.upload(self._rpc.WriteFile, requests, repeatable=source.repeatable)
+        )
+
+    def mkdir(
+        self,
+        path: AnyPath,
+        *,
+        mode: int | None = None,
+        parents: bool = True,
+        exist_ok: bool = True,
+        request_id: str = "",
+    ) -> Committed:
+        request = pb.MakeDirectoryRequest(
+            workspace=self.name,
+            **path_fields(path),
+            mode=mode,
+            if_absent=not exist_ok,
+            no_parents=not parents,
+            request_id=request_id,
+        )
+        return Committed.of(self._transport.call(self._rpc.MakeDirectory, request))
+
+    def move(
+        self, source: AnyPath, destination: AnyPath, *, overwrite: bool = True, request_id: str = ""
+    ) -> Committed:
+        """As `os.rename`: `destination` is the new path itself, never a directory to move into."""
+        fields = path_fields(source, "source") | path_fields(destination, "destination")
+        request = pb.MoveFileRequest(
+            workspace=self.name, **fields, if_absent=not overwrite, request_id=request_id
+        )
+        return Committed.of(self._transport.call(self._rpc.MoveFile, request))
+
+    def copy(
+        self, source: AnyPath, destination: AnyPath, *, overwrite: bool = True, request_id: str = ""
+    ) -> Committed:
+        """Copy a file or a tree, which is merged into a directory that is there. No content is copied."""
+        fields = path_fields(source, "source") | path_fields(destination, "destination")
+        request = pb.CopyFileRequest(
+            workspace=self.name, **fields, if_absent=not overwrite, request_id=request_id
+        )
+        return Committed.of(self._transport.call(self._rpc.CopyFile, request))
+
+    def delete(
+        self, path: AnyPath, *, recursive: bool = False, missing_ok: bool = False, request_id: str = ""
+    ) -> int:
+        """Gives the new revision. Deleting `.` recursively empties the workspace."""
+        request = pb.DeleteFileRequest(
+            workspace=self.name,
+            **path_fields(path),
+            recursive=recursive,
+            missing_ok=missing_ok,
+            request_id=request_id,
+        )
+        return (self._transport.call(self._rpc.DeleteFile, request)).revision
+
+    def symlink(
+        self, path: AnyPath, target: AnyPath, *, overwrite: bool = False, request_id: str = ""
+    ) -> Committed:
+        """Make `path` a link to `target`."""
+        fields = path_fields(path) | path_fields(target, "target")
+        request = pb.MakeSymlinkRequest(
+            workspace=self.name, **fields, overwrite=overwrite, request_id=request_id
+        )
+        return Committed.of(self._transport.call(self._rpc.MakeSymlink, request))
+
+    def chmod(self, path: AnyPath, mode: int, *, request_id: str = "") -> Committed:
+        request = pb.ChangeModeRequest(
+            workspace=self.name, **path_fields(path), mode=mode, request_id=request_id
+        )
+        return Committed.of(self._transport.call(self._rpc.ChangeMode, request))
+
+    def commit(
+        self, batch: Batch, *, message: str = "", on_progress: OnProgress | None = None, request_id: str = ""
+    ) -> int:
+        """Make all of a batch's changes as one revision, or none of them, and give the revision."""
+        request_id = request_id or _wire.new_id()
+
+        def requests() -> Generator[pb.CommitRequest, None, None]:
+            messages = batch._requests(
+                pb.CommitRequest(workspace=self.name, message=message, request_id=request_id)
+            )
+            while (request := runtime.blocking(lambda: next(messages, None))) is not None:
+                yield request
+                if on_progress:
+                    on_progress(sum(len(part.data) for part in request.parts))
+
+        repeatable = runtime.blocking(batch._is_repeatable)
+        return (self._transport.upload(self._rpc.Commit, requests, repeatable=repeatable)).revision

@@ -1,0 +1,1 @@
+"""The Workspace service's handlers, by job."""

@@ -1,0 +1,135 @@
+"""grep over a workspace. The answer is the first matches by path and line, however files are stored."""
+
+import asyncio
+import bisect
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from moorage_server.errors import InvalidArgument
+from moorage_server.workspace.content.lines import LineScanner, Match, compile_pattern
+from moorage_server.workspace.content.selection import select_files
+from moorage_server.workspace.entries import Entry
+from moorage_server.workspace.workspace import Workspace
+
+__all__ = ["GrepResult", "Match", "grep"]
+
+_MAX_MATCHES = 10_000
+_MAX_CONTEXT = 100
+_ANSWER_BYTES = 3 << 20
+_HOP_BYTES = 2 << 20
+_GROUP_BYTES = 32 << 20
+
+
+@dataclass(slots=True)
+class GrepResult:
+    revision: int
+    matches: list[Match] = field(default_factory=list)
+    truncated: bool = False
+    binary_files: int = 0
+
+
+async def grep(
+    workspace: Workspace,
+    pattern: str,
+    *,
+    path: str | bytes = "",
+    revision: int | None = None,
+    literal: bool = False,
+    ignore_case: bool = False,
+    globs: Sequence[str] = (),
+    context: int = 0,
+    max_matches: int = 100,
+    max_matches_per_file: int | None = None,
+) -> GrepResult:
+    per_file = _MAX_MATCHES if max_matches_per_file is None else max_matches_per_file
+    if not 0 <= context <= _MAX_CONTEXT or min(max_matches, per_file) < 1:
+        raise InvalidArgument(
+            "INVALID_ARGUMENT", f"context must be from 0 to {_MAX_CONTEXT}, and a cap on matches at least 1"
+        )
+    compiled = await asyncio.to_thread(compile_pattern, pattern, literal=literal, ignore_case=ignore_case)
+    answer = _Answer(await workspace.head() if revision is None else revision, max_matches, per_file)
+
+    def scanner_for(entry: Entry) -> LineScanner:
+        # One match more than can be kept shows that the answer is cut.
+        return LineScanner(entry.path, compiled, context, answer.max_per_file + 1, _ANSWER_BYTES)
+
+    async for files in select_files(workspace, path, answer.result.revision, globs):
+        for group in _groups(files):
+            await _scan(workspace, group, scanner_for, answer)
+            if answer.cut_at is not None:
+                return answer.result
+    return answer.result
+
+
+class _Answer:
+    """Takes files in any order, and keeps the first matches that fit."""
+
+    def __init__(self, revision: int, max_matches: int, max_per_file: int) -> None:
+        self.result = GrepResult(revision)
+        self.cut_at: bytes | None = None
+        """The path of the first match that did not fit. Later paths need no look."""
+        self._max_matches = min(max_matches, _MAX_MATCHES)
+        self.max_per_file = min(max_per_file, self._max_matches)
+        self._cost = 0
+
+    def wants(self, path: bytes) -> bool:
+        return self.cut_at is None or path < self.cut_at
+
+    def add(self, scanner: LineScanner) -> None:
+        self.result.binary_files += scanner.binary
+        found = scanner.matches[: self.max_per_file]
+        if not found or not self.wants(found[0].path):
+            return
+        self.result.truncated |= len(found) < len(scanner.matches)
+        kept = self.result.matches
+        place = bisect.bisect(kept, found[0].path, key=lambda match: match.path)
+        kept[place:place] = found
+        self._cost += sum(match.cost for match in found)
+        while len(kept) > self._max_matches or self._cost > _ANSWER_BYTES:
+            dropped = kept.pop()
+            self._cost -= dropped.cost
+            self.cut_at, self.result.truncated = dropped.path, True
+
+
+def _groups(files: list[Entry]) -> Iterator[list[Entry]]:
+    """Runs of files, each read in the store's order. A search that is full stops between them."""
+    group: list[Entry] = []
+    size = 0
+    for entry in files:
+        group.append(entry)
+        size += entry.size
+        if size >= _GROUP_BYTES:
+            yield group
+            group, size = [], 0
+    yield group
+
+
+async def _scan(
+    workspace: Workspace, files: list[Entry], scanner_for: Callable[[Entry], LineScanner], answer: _Answer
+) -> None:
+    waiting: list[tuple[LineScanner, bytes | None]] = []
+    waiting_bytes = 0
+
+    def scan_waiting() -> None:
+        for scanner, chunk in waiting:
+            scanner.feed(chunk)
+            if chunk is None:
+                answer.add(scanner)
+        waiting.clear()
+
+    async with contextlib.aclosing(workspace.contents(files)) as contents:
+        async for entry, chunks in contents:
+            if not answer.wants(entry.path):
+                continue
+            scanner = scanner_for(entry)
+            async for chunk in chunks:
+                waiting.append((scanner, chunk))
+                waiting_bytes += len(chunk)
+                if waiting_bytes >= _HOP_BYTES:
+                    await asyncio.to_thread(scan_waiting)
+                    waiting_bytes = 0
+                    if scanner.done:
+                        break
+            waiting.append((scanner, None))
+    await asyncio.to_thread(scan_waiting)

@@ -1,0 +1,145 @@
+"""Finds the lines of one file that match, as its bytes arrive."""
+
+import codecs
+from dataclasses import dataclass, field
+from typing import Any
+
+import re2
+
+from moorage_server.errors import InvalidArgument
+from moorage_server.workspace.content.selection import is_binary
+
+_SHOWN_CHARACTERS = 1000
+_BLOCK_BYTES = 1 << 20
+_MAX_LINE_BYTES = 16 << 20
+
+Pattern = Any  # re2 has no types
+
+
+@dataclass(slots=True)
+class Match:
+    path: bytes
+    line: int
+    text: str
+    before: list[str]
+    after: list[str] = field(default_factory=list)
+
+    @property
+    def cost(self) -> int:
+        """At least the bytes that it takes in an answer."""
+        lines = [*self.before, self.text, *self.after]
+        return 4 * len(self.path) + 32 + sum(len(line.encode()) + 4 for line in lines)
+
+
+def compile_pattern(pattern: str, *, literal: bool, ignore_case: bool) -> Pattern:
+    if "\n" in pattern:
+        raise InvalidArgument(
+            "INVALID_PATTERN", "the pattern holds a line end, but each line is matched alone"
+        )
+    options = re2.Options()
+    options.log_errors = False
+    options.never_nl = options.never_capture = True
+    options.case_sensitive = not ignore_case
+    source = pattern.encode(errors="replace")
+    try:
+        return re2.compile(b"(?m)" + (re2.escape(source) if literal else source), options)
+    except re2.error as error:
+        problem = error.args[0].decode(errors="replace").replace("(?m)", "", 1)
+        raise InvalidArgument(
+            "INVALID_PATTERN",
+            f"the pattern is not valid: {problem[:300]}. RE2 has no look-around and no back-references; "
+            "to find plain text, ask for a literal match",
+        ) from None
+
+
+class LineScanner:
+    """Holds a block of whole lines at a time. Bytes that are not UTF-8 are read as U+FFFD."""
+
+    def __init__(self, path: bytes, pattern: Pattern, context: int, max_matches: int, max_cost: int) -> None:
+        self.matches: list[Match] = []
+        self.binary = False
+        self._path = path
+        self._pattern = pattern
+        self._context = context
+        self._max_matches = max_matches
+        self._cost_left = max_cost
+        self._pending = bytearray()
+        self._lines_passed = 0
+        self._last_lines: list[str] = []
+
+    @property
+    def done(self) -> bool:
+        """Whether the rest of the file can add nothing."""
+        return self.binary or (self._full and len(self.matches[-1].after) == self._context)
+
+    @property
+    def _full(self) -> bool:
+        return len(self.matches) >= self._max_matches or self._cost_left < 0
+
+    def feed(self, chunk: bytes | None) -> None:
+        """Take the next bytes, or None at the end of the file."""
+        if self.done:
+            return
+        self._pending += chunk or b""
+        if chunk is not None and len(self._pending) < _BLOCK_BYTES:
+            return
+        end = len(self._pending) if chunk is None else self._pending.rfind(b"\n") + 1
+        block = bytes(self._pending[:end])
+        if not self._lines_passed:
+            self.binary = is_binary(block or bytes(self._pending[:_BLOCK_BYTES]))
+            block = block.removeprefix(codecs.BOM_UTF8)
+        del self._pending[:end]
+        if self.binary or len(self._pending) > _MAX_LINE_BYTES:
+            self.binary = True
+            self.matches.clear()
+        elif block:
+            self._scan(block.decode(errors="replace").encode().replace(b"\r\n", b"\n").removesuffix(b"\n"))
+
+    def _scan(self, block: bytes) -> None:
+        """`block` is one or more lines, with no end after the last."""
+        for match in self.matches[-self._context :] if self._context else ():
+            match.after += _lines_from(block, 0, self._context - len(match.after))
+        start, line = 0, self._lines_passed + 1
+        while start <= len(block) and not self._full and (found := self._pattern.search(block, start)):
+            line += block.count(b"\n", start, found.start())
+            start = block.rfind(b"\n", 0, found.start()) + 1
+            end = _end_of_line(block, start)
+            text = _shown(block[start:end], found.start() - start)
+            after = _lines_from(block, end + 1, self._context)
+            self.matches.append(Match(self._path, line, text, self._lines_before(block, start), after))
+            self._cost_left -= self.matches[-1].cost
+            start, line = end + 1, line + 1
+        self._last_lines = self._lines_before(block, len(block) + 1)
+        self._lines_passed += block.count(b"\n") + 1
+
+    def _lines_before(self, block: bytes, start: int) -> list[str]:
+        lines: list[str] = []
+        while start and len(lines) < self._context:
+            end = start - 1
+            start = block.rfind(b"\n", 0, end) + 1
+            lines.append(_shown(block[start:end]))
+        return (self._last_lines + lines[::-1])[-self._context :] if self._context else []
+
+
+def _end_of_line(block: bytes, start: int) -> int:
+    end = block.find(b"\n", start)
+    return len(block) if end < 0 else end
+
+
+def _lines_from(block: bytes, start: int, count: int) -> list[str]:
+    lines: list[str] = []
+    while start <= len(block) and len(lines) < count:
+        end = _end_of_line(block, start)
+        lines.append(_shown(block[start:end]))
+        start = end + 1
+    return lines
+
+
+def _shown(line: bytes, match_offset: int = 0) -> str:
+    """The line or, of a long one, the part in which the match begins."""
+    text = line.decode(errors="replace")
+    if len(text) <= _SHOWN_CHARACTERS:
+        return text
+    start = max(0, len(line[:match_offset].decode(errors="ignore")) - _SHOWN_CHARACTERS // 4)
+    end = start + _SHOWN_CHARACTERS
+    return "…" * (start > 0) + text[start:end] + "…" * (end < len(text))

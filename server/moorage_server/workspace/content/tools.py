@@ -1,0 +1,15 @@
+"""The parts that keep caches or bound concurrency. A server makes one set, and its users share it."""
+
+from moorage_server.db.database import Database
+from moorage_server.workspace.content.edit import Editor
+from moorage_server.workspace.content.pdf import PdfReader
+from moorage_server.workspace.content.search import Searcher
+from moorage_server.workspace.content.settings import FileSettings
+
+
+class ContentTools:
+    def __init__(self, database: Database, settings: FileSettings) -> None:
+        self.settings = settings
+        self.editor = Editor(settings)
+        self.pdfs = PdfReader(settings)
+        self.searcher = Searcher(database, settings, self.pdfs)
