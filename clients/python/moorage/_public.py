@@ -3,13 +3,16 @@
 from moorage.aio.attach import AsyncAttach
 from moorage.aio.attach_socket import AsyncAttachSocket
 from moorage.aio.client import AsyncClient
+from moorage.aio.conversation import AsyncConversation
 from moorage.aio.exec import AsyncExec, AsyncResult
 from moorage.aio.forward import AsyncForward
 from moorage.aio.lease import AsyncLease
 from moorage.aio.sandbox import AsyncSandbox
 from moorage.aio.workspace import AsyncWorkspace
+from moorage.attachments import Abilities, Attachment, Deliveries, Delivery, DeliveryOutcome, DeliveryReason
 from moorage.batch import Batch
 from moorage.changes import ChangeKind, ExecChange
+from moorage.conversations import ConversationInfo
 from moorage.entries import (
     Committed,
     Edited,
@@ -58,18 +61,22 @@ from moorage.leases import Budget, EnsureOutcome, LeaseInfo, LeaseState, Sandbox
 from moorage.sync.attach import Attach
 from moorage.sync.attach_socket import AttachSocket
 from moorage.sync.client import Client
+from moorage.sync.conversation import Conversation
 from moorage.sync.exec import Exec, Result
 from moorage.sync.forward import Forward
 from moorage.sync.lease import Lease
 from moorage.sync.sandbox import Sandbox
 from moorage.sync.workspace import Workspace
+from moorage.tools import Tool, ToolCall, ToolCallState, ToolMedia
 
 __all__ = [
+    "Abilities",
     "AbortedError",
     "AlreadyExistsError",
     "AsyncAttach",
     "AsyncAttachSocket",
     "AsyncClient",
+    "AsyncConversation",
     "AsyncExec",
     "AsyncForward",
     "AsyncLease",
@@ -78,6 +85,7 @@ __all__ = [
     "AsyncWorkspace",
     "Attach",
     "AttachSocket",
+    "Attachment",
     "Batch",
     "Budget",
     "ChangeKind",
@@ -85,8 +93,14 @@ __all__ = [
     "CommitState",
     "Committed",
     "Conflict",
+    "Conversation",
+    "ConversationInfo",
     "DataLossError",
     "DeadlineExceededError",
+    "Deliveries",
+    "Delivery",
+    "DeliveryOutcome",
+    "DeliveryReason",
     "Edited",
     "EnsureOutcome",
     "Entry",
@@ -129,6 +143,10 @@ __all__ = [
     "SkippedPath",
     "Snapshot",
     "TextResult",
+    "Tool",
+    "ToolCall",
+    "ToolCallState",
+    "ToolMedia",
     "Transferred",
     "UnauthenticatedError",
     "UnavailableError",

@@ -8,6 +8,7 @@ from typing import Self, Unpack
 from moorage._embedded import EmbeddedServer, default_home
 from moorage.aio import runtime
 from moorage.aio.lease import AsyncLease, acquire
+from moorage.aio.runner_client import AsyncRunnerClient
 from moorage.aio.sandbox import AsyncSandbox
 from moorage.aio.transport import AsyncTransport
 from moorage.aio.workspace import AsyncWorkspace
@@ -23,7 +24,7 @@ from moorage.v1.workspace_pb2_grpc import WorkspaceServiceStub
 _ADDRESS = re.compile(r"unix:.+|dns:.+|[^/\s]+:\d{1,5}")
 
 
-class AsyncClient:
+class AsyncClient(AsyncRunnerClient):
     """A connection to a Moorage server, which is made on first use.
 
     `address` is `HOST:PORT` or `unix:PATH`. It defaults to `MOORAGE_ADDRESS` and, without that, to a

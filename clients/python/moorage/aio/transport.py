@@ -22,7 +22,7 @@ Response = TypeVar("Response")
 _BRIEF_RETRY_SECONDS = 3.0
 _LOCAL_ADDRESS = re.compile(r"unix:|localhost:|127\.|\[::1\]:")
 _CHANNEL_OPTIONS: list[tuple[str, Any]] = [
-    # The server drops a client that pings more often than every 10 s.
+    # Well above the least interval that the server allows, or it would drop quiet streams.
     ("grpc.keepalive_time_ms", 20_000),
     ("grpc.keepalive_timeout_ms", 20_000),
     ("grpc.http2.ping_timeout_ms", 20_000),

@@ -22,6 +22,7 @@ _NEXT_STEPS = {
     "SERVER_UNREACHABLE": "Check MOORAGE_ADDRESS, or unset it to use a background server on this machine.",
     "TOKEN_MISSING": "Set MOORAGE_TOKEN to the server's token.",
     "TOKEN_INVALID": "Set MOORAGE_TOKEN to the server's token.",
+    "WORKSPACE_NOT_FOUND": "`moorage fs ls` shows the workspaces.",
     "SANDBOX_NOT_FOUND": "`moorage sandbox list --all` shows the sandboxes.",
     "EXEC_NOT_FOUND": "`moorage sandbox execs SANDBOX` shows a sandbox's commands.",
     "LEASE_NOT_FOUND": "`moorage lease list --all` shows the leases.",

@@ -86,7 +86,13 @@ command_flags = _all_of(
     click.option("--cwd", metavar="DIR", help="Where to start, from /workspace."),
     click.option("--tty", "-t", is_flag=True, help="Give the command a terminal."),
     click.option("--no-stdin", "-n", is_flag=True, help="Give the command no input."),
-    click.option("--output-limit", type=click.IntRange(min=1), metavar="BYTES", help="Output to keep."),
+    click.option(
+        "--output-limit",
+        type=click.IntRange(min=1),
+        metavar="BYTES",
+        default=4 << 30,
+        help="Output to keep. [default: 4 GiB]",
+    ),
     click.option(
         "--commit-wait", type=SECONDS, metavar="S", help="Seconds to wait for the store at the end."
     ),

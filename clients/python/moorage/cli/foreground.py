@@ -5,15 +5,15 @@ import os
 import select
 import signal
 import sys
-import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, BinaryIO
 
-from moorage.cli.common import warn
+from moorage.cli.common import OWN_FAILURE_STATUS, warn
 from moorage.cli.flags import command_options
 from moorage.errors import MoorageError
 from moorage.execs import ExecEnd, ExecInfo, OutputChunk, OutputStream
 from moorage.sync.exec import Exec
+from moorage.sync.runtime import Task
 from moorage.sync.sandbox import Sandbox
 
 TIMED_OUT_STATUS = 124
@@ -72,7 +72,8 @@ def exit_status(info: ExecInfo) -> int:
     if info.end and info.end not in (ExecEnd.EXIT, ExecEnd.SIGNAL):
         warn(info.detail or f"the command was ended: {info.end.replace('_', ' ')}")
     assert info.exit_code is not None, "an exec that ends without one raises ExecError"
-    return info.exit_code
+    # Output with a hole in it may be a broken archive, which must not look like success.
+    return info.exit_code or (OWN_FAILURE_STATUS if info.output_dropped else 0)
 
 
 def _own_input() -> BinaryIO | None:
@@ -89,16 +90,12 @@ def _interrupter(started: Exec) -> Callable[[], None]:
     """The first Ctrl-C goes to the command. The second gives up on it."""
     pressed = False
 
-    def pass_on() -> None:
-        with contextlib.suppress(MoorageError):
-            started.signal(signal.SIGINT)
-
     def interrupt() -> None:
         nonlocal pressed
         if pressed or started.latest.state == "queued":
             raise KeyboardInterrupt
         pressed = True
-        threading.Thread(target=pass_on, daemon=True).start()
+        Task(lambda: started.signal(signal.SIGINT))
 
     return interrupt
 

@@ -46,7 +46,7 @@ def run(attachments: tuple[Path, ...], command: tuple[str, ...], **flags: Any) -
     from moorage.cli.foreground import exiting_on_termination, run_in_foreground
 
     click.get_current_context().meta["failure_status"] = OWN_FAILURE_STATUS
-    workspace = connect().workspace(flags["workspace"])
+    workspace = connect().workspace(flags["workspace"], create=False)
     options = sandbox_options(flags | {"ttl": _TTL_SECONDS, "env": None})
     with exiting_on_termination(), workspace.sandbox(**options) as box:
         flags["env"]["MOORAGE_ATTACHMENTS"] = "\n".join(_deliver(workspace, attachments))

@@ -29,7 +29,7 @@ def sandbox() -> None:
 @json_option
 def create(name: str, as_json: bool, **flags: Any) -> None:
     """Make a sandbox, or take the one called NAME, and print its id."""
-    box = connect().workspace(flags["workspace"]).sandbox(name, **sandbox_options(flags))
+    box = connect().workspace(flags["workspace"], create=False).sandbox(name, **sandbox_options(flags))
     info = box.info()
     if box.lease.clamped:
         warn(f"the size was cut to a ceiling: {info.lease.size.cpu:g} CPU, {info.lease.size.memory_mb} MiB")

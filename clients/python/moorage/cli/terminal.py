@@ -16,6 +16,7 @@ from moorage.execs import OutputChunk
 from moorage.options import CommandOptions
 from moorage.sync.attach import Attach
 from moorage.sync.exec import Exec
+from moorage.sync.runtime import Task
 from moorage.sync.sandbox import Sandbox
 
 DETACH_KEY = "]"
@@ -101,8 +102,7 @@ def drive(command: Exec, detach_key: str | None, offset: int = 0) -> int:
             stack.enter_context(_raw_mode())
             chunks = stack.enter_context(_screen_restored(chunks))
             # On a thread, since the handler may interrupt this one while it holds the client's locks.
-            resize = lambda: threading.Thread(target=attach.resize, args=_size(), daemon=True).start()  # noqa: E731
-            stack.enter_context(handling(signal.SIGWINCH, resize))
+            stack.enter_context(handling(signal.SIGWINCH, lambda: Task(lambda: attach.resize(*_size()))))
             attach.resize(*_size())
         arguments = (attach, detach_key if raw else None, detached)
         threading.Thread(target=_send_input, args=arguments, daemon=True).start()

@@ -13,6 +13,7 @@ from moorage.leases import Budget, LeaseInfo, SandboxInfo, Size
 from moorage.options import SandboxOptions
 from moorage.sync import runtime
 from moorage.sync.lease import Lease, acquire
+from moorage.sync.runner_client import RunnerClient
 from moorage.sync.sandbox import Sandbox
 from moorage.sync.transport import Transport
 from moorage.sync.workspace import Workspace
@@ -24,7 +25,7 @@ from moorage.v1.workspace_pb2_grpc import WorkspaceServiceStub
 _ADDRESS = re.compile(r"unix:.+|dns:.+|[^/\s]+:\d{1,5}")
 
 
-class Client:
+class Client(RunnerClient):
     """A connection to a Moorage server, which is made on first use.
 
     `address` is `HOST:PORT` or `unix:PATH`. It defaults to `MOORAGE_ADDRESS` and, without that, to a
