@@ -39,7 +39,7 @@ log = logging.getLogger(__name__)
 async def run_server(settings: Settings) -> None:
     """Serve until SIGTERM or SIGINT. Sandboxes and their commands live on, for the next server to find."""
     async with contextlib.AsyncExitStack() as stack:
-        listener = Listener(settings.listen, settings.token and settings.token.get_secret_value())
+        listener = Listener(settings.listen, settings.token.get_secret_value() if settings.token else None)
         database = Database(settings.database, settings.database_connections)
         stack.push_async_callback(database.close)
         installation = await database.write(migrate)
@@ -48,7 +48,7 @@ async def run_server(settings: Settings) -> None:
         stack.push_async_callback(workspaces.close)
         await workspaces.open()
         workspaces.protect(oldest_needed_revision)
-        tools = ContentTools(settings)
+        tools = ContentTools(database, settings)
 
         provider = LocalProvider(settings, installation)
         stack.push_async_callback(provider.close)

@@ -1,6 +1,5 @@
 """Grants capacity to the queue, inside a transaction."""
 
-from sqlalchemy import select as select_columns
 from sqlmodel import Session, col, func, select, tuple_
 
 from moorage_server.db.database import notify
@@ -26,9 +25,10 @@ def lock_admission(session: Session) -> None:
 
 
 def held_by_tenant(session: Session) -> dict[str, Size]:
-    sums = (func.sum(column) for column in (LeaseRow.held_cpu, LeaseRow.held_memory_mb, LeaseRow.held_gpus))
-    query = select_columns(col(LeaseRow.tenant), *sums).where(HAS_MACHINE)
-    rows = session.connection().execute(query.group_by(LeaseRow.tenant))
+    query = select(
+        LeaseRow.tenant, func.sum(LeaseRow.held_cpu), func.sum(LeaseRow.held_memory_mb), func.sum(LeaseRow.held_gpus)
+    )
+    rows = session.exec(query.where(HAS_MACHINE).group_by(LeaseRow.tenant))
     return {tenant: Size(cpu, int(memory_mb), int(gpus)) for tenant, cpu, memory_mb, gpus in rows}
 
 

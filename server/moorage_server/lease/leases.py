@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from sqlmodel import Session, col, or_, select, tuple_
 
@@ -236,9 +237,9 @@ def _on_its_way(lease: LeaseRow) -> bool:
 
 
 def _forgotten(lease: LeaseRow) -> LeaseRow:
-    return LeaseRow(
-        **lease.model_dump() | {"state": LeaseState.RELEASED, "reason": "RELEASED", "machine_id": None}
-    )
+    """How a lease ended whose row was deleted while a caller waited on it."""
+    fields: dict[str, Any] = {"state": LeaseState.RELEASED, "reason": "RELEASED", "machine_id": None}
+    return LeaseRow(**lease.model_dump() | fields)
 
 
 def _find_lease(session: Session, caller: Caller, id_or_key: str) -> LeaseRow:

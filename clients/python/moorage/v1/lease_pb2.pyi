@@ -230,8 +230,11 @@ class AcquireLeaseResponse(_message.Message):
 
     LEASE_FIELD_NUMBER: _builtins.int
     CLAMPED_FIELD_NUMBER: _builtins.int
+    CREATED_FIELD_NUMBER: _builtins.int
     clamped: _builtins.bool
     """Whether the size was cut down to a ceiling."""
+    created: _builtins.bool
+    """Whether this request made the lease."""
     @_builtins.property
     def lease(self) -> Global___Lease:
         """The lease."""
@@ -241,10 +244,11 @@ class AcquireLeaseResponse(_message.Message):
         *,
         lease: Global___Lease | None = ...,
         clamped: _builtins.bool = ...,
+        created: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["lease", b"lease"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["clamped", b"clamped", "lease", b"lease"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["clamped", b"clamped", "created", b"created", "lease", b"lease"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -800,7 +800,7 @@ class Exec(_message.Message):
     base_revision: _builtins.int
     """The workspace's revision that it started on."""
     revision: _builtins.int
-    """The revision that holds its changes. Equal to `base_revision` if nothing changed."""
+    """A revision that holds its changes, once they are committed."""
     output_size: _builtins.int
     """Bytes of output that it wrote, once it has ended."""
     output_dropped: _builtins.int

@@ -179,7 +179,8 @@ class Keeper:
 
     async def _answer_syncs(self, asked: int, failure: Failure | None) -> None:
         def answer(session: Session, lease: LeaseRow) -> None:
-            lease.syncs_done, lease.sync_failure = asked, failure and [failure.reason, failure.message]
+            lease.syncs_done = asked
+            lease.sync_failure = [failure.reason, failure.message] if failure else None
             notify(session, lifecycle.lease_topic(lease.sandbox_id))
 
         if asked > self._syncs_done:

@@ -93,7 +93,7 @@ class WorkingCopy:
 
     async def update(self, revision: int, commit: Commit | None = None) -> None:
         """Bring the guest to `revision`, which is not below the commit's."""
-        acknowledged = commit and commit.batch
+        acknowledged = commit.batch if commit else None
         nothing_new = commit is not None and commit.exact and commit.revision == revision
         try:
             async with contextlib.aclosing(self._incoming(revision, commit)) as changes:
