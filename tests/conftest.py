@@ -76,7 +76,7 @@ def _servers(backend, home):
         return started[-1]
 
     with contextlib.ExitStack() as cleanup:
-        cleanup.callback(stop_machines, backend, home)
+        cleanup.callback(stop_machines, backend)
         try:
             yield start
         finally:
@@ -123,3 +123,14 @@ def client(server):
 def name():
     """A name for a workspace or sandbox that no other test has."""
     return f"test-{os.urandom(6).hex()}"
+
+
+@pytest.fixture
+def ws(client, name):
+    return client.workspace(name)
+
+
+@pytest.fixture
+def box(ws):
+    with ws.sandbox() as box:
+        yield box

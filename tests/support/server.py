@@ -17,6 +17,7 @@ class Server:
     """`settings` are the server's own, by name. `wrapper` is a program to run it under."""
 
     token = TOKEN
+    metadata = (("authorization", f"Bearer {TOKEN}"),)
 
     def __init__(self, backend, home, *, env=None, wrapper=(), **settings):
         self.backend = backend
@@ -63,6 +64,9 @@ class Server:
         assert self.process.poll() is None, self.log.read_text()[-4000:]
         with socket.socket() as probe:
             return probe.connect_ex(("127.0.0.1", self.port)) == 0
+
+    def open_descriptors(self):
+        return len(os.listdir(f"/proc/{self.process.pid}/fd"))
 
     def kill(self):
         self.process.kill()
