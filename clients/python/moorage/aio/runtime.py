@@ -114,6 +114,20 @@ class Task(Generic[T]):
         await asyncio.gather(self._task, return_exceptions=True)
 
 
+class _KeepsStatus:
+    """When the server ends a call during a write, grpc.aio replaces the server's status with an INTERNAL
+    of its own. No public way avoids that, so this stands in front of the call's core and ignores it."""
+
+    def __init__(self, core: Any) -> None:
+        self._core = core
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._core, name)
+
+    def set_internal_error(self, message: str) -> None:
+        pass
+
+
 class Call(Generic[Request, Response]):
     """A call that streams its requests. How it failed is told by `responses` or `response` alone."""
 
@@ -121,6 +135,8 @@ class Call(Generic[Request, Response]):
         self, method: "UploadMethod[Request, Response] | DuplexMethod[Request, Response]", **options: Any
     ) -> None:
         self._call: Any = method(**options)
+        if hasattr(self._call, "_cython_call"):
+            self._call._cython_call = _KeepsStatus(self._call._cython_call)
         self.cancelled = False
 
     async def send(self, request: Request) -> bool:
