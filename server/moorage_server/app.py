@@ -11,6 +11,7 @@ from moorage.v1.lease_pb2_grpc import add_LeaseServiceServicer_to_server
 from moorage.v1.sandbox_pb2_grpc import add_SandboxServiceServicer_to_server
 from moorage_server.api.lease import LeaseService
 from moorage_server.api.listener import Listener
+from moorage_server.api.runner import add_runner_service
 from moorage_server.api.sandbox import SandboxService
 from moorage_server.api.workspace import add_workspace_service
 from moorage_server.db.database import Database
@@ -21,6 +22,7 @@ from moorage_server.lease.reconciler import Reconciler
 from moorage_server.lease.replica import Replica
 from moorage_server.lease.workspace_use import check_workspace_unused, oldest_needed_revision
 from moorage_server.providers.local import LocalProvider
+from moorage_server.runner.runner import Runner
 from moorage_server.sandbox.controls import Controls
 from moorage_server.sandbox.driver.state import Services
 from moorage_server.sandbox.execs import Execs
@@ -65,6 +67,9 @@ async def run_server(settings: Settings) -> None:
         outputs = Outputs(database, workspaces.store, machines)
         syncs = Syncs(database)
         reconciler = Reconciler(database, services, leases.budget, replica)
+        runner = Runner(
+            database, workspaces, leases, execs, outputs, settings, content=tools, replica_id=replica.id
+        )
 
         add_workspace_service(
             listener.server, workspaces, tools, syncs.sync_workspace, check_workspace_unused
@@ -72,12 +77,15 @@ async def run_server(settings: Settings) -> None:
         add_LeaseServiceServicer_to_server(LeaseService(leases), listener.server)
         sandboxes = SandboxService(leases, execs, outputs, Controls(database, machines), syncs)
         add_SandboxServiceServicer_to_server(sandboxes, listener.server)
+        add_runner_service(listener.server, runner)
 
+        busy = (listener.edge, reconciler, runner)
         await first_of(
-            _serve(listener, settings, lambda: min(listener.edge.quiet_seconds, reconciler.quiet_seconds)),
+            _serve(listener, settings, lambda: min(part.quiet_seconds for part in busy)),
             database.listen(),
             workspaces.run(),
             reconciler.run(),
+            runner.run(),
             Janitor(database, services, settings.cleanup_interval_seconds).run(),
         )
 

@@ -3,6 +3,7 @@
 from typing import Self
 
 from moorage import _wire
+from moorage.aio.runner_source import AsyncRunnerSource
 from moorage.aio.sandbox_source import AsyncSandboxSource
 from moorage.aio.workspace_content import AsyncContent
 from moorage.aio.workspace_history import AsyncHistory
@@ -11,7 +12,7 @@ from moorage.entries import Mirror, RevisionRef, SkippedPath, WorkspaceInfo, ref
 from moorage.v1 import workspace_pb2 as pb
 
 
-class AsyncWorkspace(AsyncTransfers, AsyncContent, AsyncHistory, AsyncSandboxSource):
+class AsyncWorkspace(AsyncTransfers, AsyncContent, AsyncHistory, AsyncSandboxSource, AsyncRunnerSource):
     """A tree of files with its history. Every change is one atomic revision, durable once the call returns.
 
     A path is a literal name, relative or under `/workspace`. A `revision` is a number or a snapshot's name.

@@ -5,6 +5,7 @@ from typing import Self
 
 from moorage import _wire
 from moorage.entries import Mirror, RevisionRef, SkippedPath, WorkspaceInfo, ref_message
+from moorage.sync.runner_source import RunnerSource
 from moorage.sync.sandbox_source import SandboxSource
 from moorage.sync.workspace_content import Content
 from moorage.sync.workspace_history import History
@@ -12,7 +13,7 @@ from moorage.sync.workspace_transfer import Transfers
 from moorage.v1 import workspace_pb2 as pb
 
 
-class Workspace(Transfers, Content, History, SandboxSource):
+class Workspace(Transfers, Content, History, SandboxSource, RunnerSource):
     """A tree of files with its history. Every change is one atomic revision, durable once the call returns.
 
     A path is a literal name, relative or under `/workspace`. A `revision` is a number or a snapshot's name.

@@ -1,1 +1,147 @@
-"""Tables of the runner."""
+"""Tables of conversations and of the work that is done in them."""
+
+import enum
+from typing import Any
+
+from sqlalchemy import JSON, BigInteger, Index
+from sqlmodel import Field, SQLModel
+
+# Free text from a model, a tool or a user lies in JSON columns: Postgres refuses NUL in a text column.
+
+
+class Outcome(enum.StrEnum):
+    NATIVE = "native"
+    WORKSPACE_ONLY = "workspace_only"
+    FAILED = "failed"
+
+
+class Reason(enum.StrEnum):
+    SUPPORTED = "supported"
+    HARNESS_CANNOT_CARRY = "harness_cannot_carry"
+    MODEL_LACKS_ABILITY = "model_lacks_ability"
+    MODEL_UNKNOWN = "model_unknown"
+    OVER_INLINE_CAP = "over_inline_cap"
+    UNREADABLE = "unreadable"
+    NOT_WRITTEN = "not_written"
+    PROVIDER_REJECTED = "provider_rejected"
+
+
+class CallState(enum.StrEnum):
+    RUNNING = "running"
+    WAITING = "waiting"
+    FINISHED = "finished"
+
+
+class JobRow(SQLModel, table=True):
+    """Something that a replica must carry on with. It exists only while there is something to do."""
+
+    __tablename__ = "job"
+
+    kind: str = Field(primary_key=True)
+    target: str = Field(primary_key=True)
+    due_at: float = Field(index=True)
+    failures: int = 0
+    driver: str | None = Field(default=None, index=True)
+    fence: str | None = None
+    """New with every claim. It is random, because a count would start again when the row is made again."""
+
+
+class ConversationRow(SQLModel, table=True):
+    """Its row lock comes first in every transaction that changes what belongs to it."""
+
+    __tablename__ = "conversation"
+    __table_args__ = (Index("ix_conversation_listing", "tenant", "created_at"),)
+
+    id: str = Field(primary_key=True)
+    tenant: str
+    principal: str
+    workspace_id: str = Field(index=True)
+    spec: dict[str, Any] = Field(sa_type=JSON)
+    run_id: str = ""
+    created_at: float
+    used_at: float = Field(index=True)
+    deleted: bool = False
+    event_count: int = Field(default=0, sa_type=BigInteger)
+
+
+class EventRow(SQLModel, table=True):
+    """An entry of a conversation's transcript."""
+
+    __tablename__ = "conversation_event"
+
+    conversation_id: str = Field(primary_key=True)
+    number: int = Field(primary_key=True, sa_type=BigInteger)
+    turn_id: str
+    kind: str
+    data: dict[str, Any] = Field(sa_type=JSON)
+    created_at: float
+
+
+class AttachmentRow(SQLModel, table=True):
+    __tablename__ = "attachment"
+
+    workspace_id: str = Field(primary_key=True)
+    id: str = Field(primary_key=True)
+    conversation_id: str = Field(index=True)
+    name: str
+    require_native: bool
+    outcome: str
+    reason: str
+    detail: str
+    path: str = ""
+    """Empty if it was not written."""
+    revision: int = Field(default=0, sa_type=BigInteger)
+    media_type: str = ""
+    size: int = Field(default=0, sa_type=BigInteger)
+    sha256: str = ""
+    pages: int = 0
+    created_at: float
+
+
+class CallRow(SQLModel, table=True):
+    __tablename__ = "tool_call"
+    __table_args__ = (
+        Index("ix_tool_call_order", "conversation_id", "number"),
+        Index("ix_tool_call_state", "conversation_id", "state"),
+        Index("ix_tool_call_exec", "sandbox_id", "id"),
+    )
+
+    conversation_id: str = Field(primary_key=True)
+    id: str = Field(primary_key=True)
+    number: int = Field(sa_type=BigInteger)
+    """That of the event which announced it."""
+    turn_id: str
+    name: str
+    arguments: str = Field(sa_type=JSON)
+    """JSON text as the model wrote it, which may be malformed."""
+    state: str
+    cancel_asked: bool = False
+    sandbox_id: str = ""
+    """Set for good before its command is submitted."""
+    result: dict[str, Any] | None = Field(default=None, sa_type=JSON)
+    created_at: float
+    finished_at: float | None = None
+
+
+class CallOutputRow(SQLModel, table=True):
+    """The whole text of a result that was cut."""
+
+    __tablename__ = "tool_output"
+
+    conversation_id: str = Field(primary_key=True)
+    call_id: str = Field(primary_key=True)
+    data: bytes
+    """UTF-8, in one Zstandard frame."""
+
+
+class CallReadsRow(SQLModel, table=True):
+    """The files that a call read. Its writes are in the workspace's log."""
+
+    __tablename__ = "tool_reads"
+
+    conversation_id: str = Field(primary_key=True)
+    number: int = Field(primary_key=True, sa_type=BigInteger)
+    """The call's."""
+    files: list[tuple[str, int]] = Field(sa_type=JSON)
+    """Each is a path in hexadecimal, and a revision."""
+    incomplete: bool

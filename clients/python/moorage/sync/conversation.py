@@ -1,0 +1,94 @@
+# Generated from moorage/aio/conversation.py by scripts/generate. Do not edit.
+"""The handle of a conversation."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from moorage import _wire
+from moorage.attachments import Attachments, Deliveries, Delivery
+from moorage.conversations import ConversationInfo
+from moorage.sync.delivery import OnProgress, deliver, delivered
+from moorage.sync.transport import Transport
+from moorage.tools import Tool, ToolCall
+from moorage.v1 import runner_pb2 as pb
+from moorage.v1.runner_pb2_grpc import RunnerServiceStub
+
+
+class Conversation:
+    """It lives on the server until it is deleted or its retention ends, and needs no closing."""
+
+    def __init__(self, transport: Transport, conversation: pb.Conversation) -> None:
+        self._transport = transport
+        self._rpc = RunnerServiceStub(transport.channel)
+        self.id = conversation.id
+        self.workspace = conversation.spec.sandbox.workspace
+        self.system_prompt = conversation.system_prompt
+        self.scratch_directory = conversation.scratch_directory
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.id}>"
+
+    def info(self) -> ConversationInfo:
+        request = pb.GetConversationRequest(conversation_id=self.id)
+        return ConversationInfo.of((self._transport.call(self._rpc.GetConversation, request)).conversation)
+
+    def delete(self) -> None:
+        """End its work and its sandbox, and delete its transcript, attachments, scratch files and output."""
+        request = pb.DeleteConversationRequest(conversation_id=self.id)
+        self._transport.call(self._rpc.DeleteConversation, request, wait=60)
+
+    def deliver(self, attachments: Attachments, *, on_progress: OnProgress = None) -> Deliveries:
+        """Write files to the workspace, and learn which of them this conversation's model takes natively."""
+        first = pb.DeliverAttachmentsRequest(conversation_id=self.id)
+        return deliver(self._transport, first, attachments, on_progress)
+
+    def attachments(self) -> list[Delivery]:
+        return delivered(self._transport, pb.ListAttachmentsRequest(conversation_id=self.id))
+
+    def tools(self) -> list[Tool]:
+        response = self._transport.call(self._rpc.ListTools, pb.ListToolsRequest(conversation_id=self.id))
+        return [Tool.of(tool) for tool in response.tools]
+
+    def call(
+        self,
+        name: str,
+        arguments: Mapping[str, Any] | str = "",
+        *,
+        call_id: str = "",
+        wait: float | None = None,
+    ) -> ToolCall:
+        """Run a tool. `arguments` may be the JSON text that a model wrote, and a mistake in it is a result.
+
+        The same `call_id` again gives the same record and runs nothing.
+        """
+        text = arguments if isinstance(arguments, str) else json.dumps(dict(arguments), ensure_ascii=False)
+        request = pb.CallToolRequest(
+            conversation_id=self.id,
+            call_id=call_id or f"call-{_wire.new_id()}",
+            name=name,
+            arguments_json=text.encode(errors="backslashreplace").decode(),
+            wait=_wire.duration(wait),
+        )
+        return ToolCall.of((self._transport.call(self._rpc.CallTool, request, wait=wait)).call)
+
+    def get_call(self, call_id: str, *, wait: float = 0) -> ToolCall:
+        request = pb.GetToolCallRequest(conversation_id=self.id, call_id=call_id, wait=_wire.duration(wait))
+        return ToolCall.of((self._transport.call(self._rpc.GetToolCall, request, wait=wait)).call)
+
+    def calls(self, *, waiting_only: bool = False) -> list[ToolCall]:
+        """Its calls, oldest first. Those that are waiting need `answer`."""
+        request = pb.ListToolCallsRequest(conversation_id=self.id, waiting_only=waiting_only)
+        pages = self._transport.pages(self._rpc.ListToolCalls, request)
+        return [ToolCall.of(call) for page in pages for call in page.calls]
+
+    def cancel_call(self, call_id: str) -> ToolCall:
+        request = pb.CancelToolCallRequest(conversation_id=self.id, call_id=call_id)
+        return ToolCall.of((self._transport.call(self._rpc.CancelToolCall, request)).call)
+
+    def answer(self, call_id: str, text: str, *, is_error: bool = False) -> ToolCall:
+        """Give the result of a call to one of the host's tools. The first answer stands."""
+        request = pb.SendToolResultRequest(
+            conversation_id=self.id, call_id=call_id, text=text, is_error=is_error
+        )
+        return ToolCall.of((self._transport.call(self._rpc.SendToolResult, request)).call)

@@ -1,0 +1,16 @@
+"""The Runner service, put together from its groups of calls."""
+
+import grpc
+
+from moorage.v1 import runner_pb2_grpc
+from moorage_server.api.runner_calls.conversations import ConversationCalls
+from moorage_server.api.runner_calls.tools import ToolCalls
+from moorage_server.runner.runner import Runner
+
+
+class RunnerService(ConversationCalls, ToolCalls, runner_pb2_grpc.RunnerServiceServicer):
+    pass
+
+
+def add_runner_service(server: grpc.aio.Server, runner: Runner) -> None:
+    runner_pb2_grpc.add_RunnerServiceServicer_to_server(RunnerService(runner), server)

@@ -1,0 +1,1 @@
+"""The Runner service's calls, by topic."""

@@ -1,0 +1,1 @@
+"""Conversations: attachments, tools, turns, runs and spawned agents."""

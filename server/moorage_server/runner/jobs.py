@@ -1,0 +1,162 @@
+"""The runner's reconciler. A job is a row that names something to carry on with, on any replica.
+
+A handler reads the rows, takes the next steps and returns. It may be cancelled at any await and run again,
+so each step is idempotent, and each write passes the claim's guard.
+"""
+
+import asyncio
+import contextlib
+import enum
+import logging
+import secrets
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
+
+from sqlalchemy.sql.elements import ColumnElement
+from sqlmodel import Session, col, delete, func, select, update
+
+from moorage_server.clock import Clock
+from moorage_server.db.database import Database, notify
+from moorage_server.db.dialects import insert
+from moorage_server.db.signals import POLL_SECONDS
+from moorage_server.db.tables.runner import JobRow
+from moorage_server.errors import Failure, Unavailable
+from moorage_server.lease.replica import is_unclaimed
+from moorage_server.tasks import surviving
+from moorage_server.workspace.tasks import cancel_all
+
+log = logging.getLogger(__name__)
+
+_TOPIC = "jobs"
+_CLAIMS_PER_PASS = 50
+_LONGEST_BACKOFF_SECONDS = 30
+
+
+class JobKind(enum.StrEnum):
+    """The values are stored."""
+
+    CALL = "call"
+    DELETION = "deletion"
+
+
+class Superseded(Exception):
+    """The job was scheduled again, dropped, or taken over by another replica."""
+
+
+@dataclass(frozen=True, slots=True)
+class Claim:
+    kind: JobKind
+    target: str
+    fence: str
+
+    def guard(self, session: Session) -> None:
+        if session.exec(select(JobRow.fence).where(self.held).with_for_update()).first() is None:
+            raise Superseded
+
+    @property
+    def held(self) -> ColumnElement[bool]:
+        return _named(self.kind, self.target) & (col(JobRow.fence) == self.fence)
+
+
+def schedule(session: Session, kind: JobKind, target: str, due_at: float = 0) -> None:
+    """Have the handler run afresh. One that is running is fenced off and cancelled."""
+    fresh = {"due_at": due_at, "failures": 0, "driver": None, "fence": None}
+    row = insert(session, JobRow).values(kind=kind, target=target, **fresh)
+    session.exec(row.on_conflict_do_update(index_elements=["kind", "target"], set_=fresh))
+    notify(session, _TOPIC)
+
+
+def unschedule(session: Session, kind: JobKind, target: str) -> None:
+    session.exec(delete(JobRow).where(_named(kind, target)))
+    notify(session, _TOPIC)
+
+
+def _named(kind: JobKind, target: str) -> ColumnElement[bool]:
+    return (col(JobRow.kind) == kind) & (col(JobRow.target) == target)
+
+
+Handler = Callable[[Claim], Awaitable[None]]
+
+
+class Jobs:
+    def __init__(
+        self, database: Database, replica_id: str, handlers: Mapping[JobKind, Handler], clock: Clock
+    ) -> None:
+        self._database = database
+        self._replica_id = replica_id
+        self._handlers = handlers
+        self._clock = clock
+        self._tasks: dict[Claim, asyncio.Task[None]] = {}
+        self._busy_at = clock()
+
+    @property
+    def quiet_seconds(self) -> float:
+        return 0 if self._tasks else self._clock() - self._busy_at
+
+    async def run(self) -> None:
+        try:
+            with self._database.signals.watch(_TOPIC) as changed:
+                while True:
+                    pause = POLL_SECONDS
+                    with surviving("claiming the runner's jobs"):
+                        pause = min(pause, await self._reconcile())
+                    await changed.wait(pause)
+        finally:
+            await cancel_all(list(self._tasks.values()))
+
+    async def _reconcile(self) -> float:
+        """Make this replica's tasks match its claims. Gives the seconds until the next job is due."""
+        self._busy_at = self._clock() - self.quiet_seconds
+        self._tasks = {claim: task for claim, task in self._tasks.items() if not task.done()}
+        held, next_due = await self._database.read(self._survey)
+        pause = POLL_SECONDS if next_due is None else max(0, next_due - self._clock())
+        if pause == 0:
+            claimed = await self._database.write(self._claim)
+            held.update(claimed)
+            pause = 0 if len(claimed) == _CLAIMS_PER_PASS else POLL_SECONDS / 10
+        for claim, task in self._tasks.items():
+            if claim not in held and not task.cancelling():
+                task.cancel()
+        for claim in held - self._tasks.keys():
+            self._tasks[claim] = asyncio.create_task(self._drive(claim))
+        return pause
+
+    def _free(self) -> ColumnElement[bool]:
+        # A kind that only a newer release knows is left to its replicas.
+        known = col(JobRow.kind).in_(list(self._handlers))
+        mine = func.coalesce(JobRow.driver, "") == self._replica_id
+        return known & ~mine & is_unclaimed(JobRow.__table__.c.driver, self._clock())  # type: ignore[attr-defined]
+
+    def _survey(self, session: Session) -> tuple[set[Claim], float | None]:
+        held = session.exec(select(JobRow).where(JobRow.driver == self._replica_id))
+        claims = {Claim(JobKind(job.kind), job.target, job.fence or "") for job in held}
+        soonest = select(JobRow.due_at).where(self._free()).order_by(col(JobRow.due_at)).limit(1)
+        return claims, session.exec(soonest).first()
+
+    def _claim(self, session: Session) -> list[Claim]:
+        due = select(JobRow).where(self._free(), JobRow.due_at <= self._clock()).order_by(col(JobRow.due_at))
+        claims = []
+        for job in session.exec(due.limit(_CLAIMS_PER_PASS).with_for_update(skip_locked=True, of=JobRow)):
+            job.driver, job.fence = self._replica_id, secrets.token_hex(8)
+            claims.append(Claim(JobKind(job.kind), job.target, job.fence))
+        return claims
+
+    async def _drive(self, claim: Claim) -> None:
+        try:
+            await self._handlers[claim.kind](claim)
+            await self._database.write(lambda session: session.exec(delete(JobRow).where(claim.held)))
+        except Superseded:
+            pass
+        except Exception as error:
+            trace = None if isinstance(error, Failure) else error
+            log.warning("%s %r will be tried again: %s", claim.kind, claim.target, error, exc_info=trace)
+            # If this fails too, the claim stays, and the next pass starts it again.
+            with contextlib.suppress(Unavailable):
+                await self._database.write(lambda session: self._postpone(session, claim))
+
+    def _postpone(self, session: Session, claim: Claim) -> None:
+        failures = session.exec(select(JobRow.failures).where(claim.held)).first() or 0
+        due_at = self._clock() + min(2 ** min(failures, 10) / 2, _LONGEST_BACKOFF_SECONDS)
+        later = update(JobRow).values(due_at=due_at, failures=failures + 1, driver=None, fence=None)
+        session.exec(later.where(claim.held))
+        notify(session, _TOPIC)

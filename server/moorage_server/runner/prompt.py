@@ -1,0 +1,25 @@
+"""The system prompt. It depends on the spec alone, with no id or time, so that providers' caches hit."""
+
+from moorage_server.runner.spec import ConversationSpec
+
+_WORKSPACE = (
+    "You work in a workspace whose files are kept. It is at /workspace, where commands start, and file "
+    "tools and commands both resolve relative paths from there. Files that the user attaches are under "
+    "/workspace/attachments, and the user's message gives their paths."
+)
+
+
+def system_prompt(spec: ConversationSpec) -> str:
+    rules, hosts = spec.sandbox.rules, spec.sandbox.hosts
+    facts = [_WORKSPACE]
+    if rules.wholly_read_only:
+        facts.append("The whole workspace is read-only.")
+    elif rules.write_prefix:
+        facts.append(f"In the workspace you can write only under /workspace/{rules.write_prefix}.")
+    if rules.read_only:
+        facts.append(f"These are read-only: {', '.join(f'/workspace{path}' for path in rules.read_only)}.")
+    if hosts:
+        facts.append(f"Commands can reach only these hosts: {', '.join(hosts)}.")
+    elif not spec.sandbox.upstreams:
+        facts.append("Commands have no network.")
+    return "\n\n".join(filter(None, (" ".join(facts), spec.instructions)))

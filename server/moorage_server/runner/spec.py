@@ -1,0 +1,109 @@
+"""A conversation, and what it is made from."""
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any, Self
+
+from moorage_server.db.tables.runner import ConversationRow
+from moorage_server.errors import InvalidArgument
+from moorage_server.identity import Caller, check_chosen_id
+from moorage_server.lease.budget import Size
+from moorage_server.runner.models import Abilities, Model
+from moorage_server.sandbox.spec import SandboxSpec
+
+MAX_PROMPT_BYTES = 2**20
+MAX_HOST_TOOLS = 100
+TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+
+
+@dataclass(frozen=True, slots=True)
+class ToolSpec:
+    """A tool as a model is told of it. The field names are stored."""
+
+    name: str
+    description: str
+    schema: dict[str, Any]
+    scriptable: bool = False
+
+    @classmethod
+    def parse(cls, name: str, description: str, schema_json: str, scriptable: bool) -> Self:
+        if not TOOL_NAME.fullmatch(name):
+            raise invalid_tool(name, "needs a name of up to 64 letters, digits, _ and -")
+        if scriptable and not name.isidentifier():
+            raise invalid_tool(name, "needs a name that a script can call")
+        try:
+            schema = json.loads(schema_json or '{"type": "object", "properties": {}}')
+            # Sorted, so that one schema is the same bytes however the caller's map was ordered.
+            text = json.dumps(schema, sort_keys=True, allow_nan=False, ensure_ascii=False).encode()
+        except (ValueError, RecursionError) as error:
+            raise invalid_tool(name, f"has a schema that is not JSON: {error}") from None
+        if not isinstance(schema, dict) or schema.get("type") != "object":
+            raise invalid_tool(name, 'needs a schema with "type": "object"')
+        return cls(name, description, json.loads(text), scriptable)
+
+
+@dataclass(frozen=True)
+class ConversationSpec:
+    """Construction checks it. The field names are stored."""
+
+    instructions: str = ""
+    model: str = ""
+    abilities: Abilities | None = None
+    tools: tuple[str, ...] | None = None
+    """The built-in tools that it may call. None allows all."""
+    host_tools: tuple[ToolSpec, ...] = ()
+    sandbox: SandboxSpec = field(default_factory=SandboxSpec)
+    size: Size = field(default_factory=Size)
+
+    def __post_init__(self) -> None:
+        if self.model:
+            check_chosen_id("model", self.model)
+        if len(self.host_tools) > MAX_HOST_TOOLS:
+            raise InvalidArgument("LIMIT_EXCEEDED", f"the limit is {MAX_HOST_TOOLS} host tools")
+        check_prompt("the instructions and the host's tools", self.instructions + repr(self.host_tools))
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> Self:
+        return cls(
+            data["instructions"],
+            data["model"],
+            data["abilities"] and Abilities(**data["abilities"]),
+            None if data["tools"] is None else tuple(data["tools"]),
+            tuple(ToolSpec(**tool) for tool in data["host_tools"]),
+            SandboxSpec.from_json(data["sandbox"]),
+            Size(**data["size"]),
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        return {**asdict(self), "sandbox": self.sandbox.to_json()}
+
+
+@dataclass(frozen=True, slots=True)
+class Conversation:
+    row: ConversationRow
+    spec: ConversationSpec
+    model: Model
+
+    @property
+    def id(self) -> str:
+        return self.row.id
+
+    @property
+    def caller(self) -> Caller:
+        """Whom its work is done for, when no call is in progress."""
+        return Caller(self.row.tenant, self.row.principal)
+
+    @property
+    def scratch_directory(self) -> str:
+        return "/".join(filter(None, (self.spec.sandbox.rules.write_prefix, "scratch", self.id)))
+
+
+def check_prompt(what: str, text: str) -> None:
+    if len(text.encode()) > MAX_PROMPT_BYTES:
+        raise InvalidArgument("LIMIT_EXCEEDED", f"the limit for {what} is 1 MiB: attach long text as a file")
+
+
+def invalid_tool(name: str, problem: str) -> InvalidArgument:
+    return InvalidArgument("INVALID_TOOL", f"the tool {name!r} {problem}")

@@ -1,0 +1,191 @@
+"""execute_command, acquire_sandbox and release_sandbox: the tools that use the conversation's lease."""
+
+import asyncio
+import codecs
+import contextlib
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from pydantic import Field
+
+from moorage_server.db.tables.sandbox import CommitState, ExecEnd, ExecRow, LeaseRow
+from moorage_server.errors import AlreadyExists, NotFound
+from moorage_server.lease.acquisition import LeaseRequest
+from moorage_server.lease.budget import Size
+from moorage_server.lease.leases import Leases
+from moorage_server.runner.results import Result
+from moorage_server.runner.settings import RunnerSettings
+from moorage_server.runner.tools.base import MAX_READS, Arguments, Invocation, Tool
+from moorage_server.sandbox import link
+from moorage_server.sandbox.commands import MAX_TIMEOUT_SECONDS, Command
+from moorage_server.sandbox.execs import Execs
+from moorage_server.sandbox.output import Outputs
+from moorage_server.workspace.paths import show_path
+
+_CHANGES_SHOWN = 10
+_ENDINGS = {
+    ExecEnd.TIMEOUT: "It was killed at its timeout. Give more timeout_seconds, or end the line with &.",
+    ExecEnd.CANCELLED: "It was cancelled.",
+    ExecEnd.OUT_OF_MEMORY: "It ran out of memory.",
+    ExecEnd.PROCESS_LIMIT: "It reached the limit on processes.",
+    ExecEnd.DISK_FULL: "It filled the disk.",
+    ExecEnd.SANDBOX_DEAD: "Its sandbox died, or could not start. The next command gets a new machine.",
+}
+
+
+class ExecuteCommand(Arguments):
+    """Run a shell line in the sandbox, from /workspace, and wait for it. Each command gets a new shell.
+    Files under /workspace and $HOME are kept, and background processes go on running."""
+
+    command: str = Field(min_length=1)
+    timeout_seconds: float | None = Field(default=None, gt=0, le=MAX_TIMEOUT_SECONDS)
+
+
+class AcquireSandbox(Arguments):
+    """Start the sandbox, or change its size. execute_command starts one by itself, so use this for a size."""
+
+    cpu: float | None = Field(default=None, gt=0, description="Cores.")
+    memory_mb: int | None = Field(default=None, gt=0, le=2**40)
+
+
+class ReleaseSandbox(Arguments):
+    """Give back the sandbox's machine, which ends its processes. Files under /workspace and $HOME are
+    kept, and the next command gets a new machine."""
+
+
+class CommandTools:
+    def __init__(self, leases: Leases, execs: Execs, outputs: Outputs, settings: RunnerSettings) -> None:
+        self._leases = leases
+        self._execs = execs
+        self._outputs = outputs
+        self._settings = settings
+        self.tools: list[Tool[Any]] = [
+            Tool("execute_command", ExecuteCommand, self._execute),
+            Tool("acquire_sandbox", AcquireSandbox, self._acquire),
+            Tool("release_sandbox", ReleaseSandbox, self._release),
+        ]
+
+    async def _held_lease(self, invocation: Invocation) -> LeaseRow | None:
+        conversation = invocation.conversation
+        try:
+            lease = await self._leases.get(conversation.caller, conversation.id)
+        except NotFound:
+            return None
+        return _check_owned(invocation, lease)
+
+    async def _new_lease(self, invocation: Invocation, size: Size) -> LeaseRow:
+        conversation = invocation.conversation
+        await invocation.workspace.head()  # acquiring would make a deleted workspace again, empty
+        asked = LeaseRequest(conversation.spec.sandbox, conversation.id, size, owner=conversation.id)
+        return _check_owned(invocation, (await self._leases.acquire(conversation.caller, asked)).lease)
+
+    async def _acquire(self, invocation: Invocation, arguments: AcquireSandbox) -> Result:
+        size = Size(arguments.cpu or 0, arguments.memory_mb or 0)
+        if not await self._held_lease(invocation):
+            size = size.or_else(invocation.conversation.spec.size)
+        lease = await self._leases.wait_running(await self._new_lease(invocation, size), None)
+        facts = {"sandbox_id": lease.sandbox_id, "cpu": lease.cpu, "memory_mb": lease.memory_mb}
+        return Result(f"The sandbox runs, with {Size(lease.cpu, lease.memory_mb, lease.gpus)}.", facts=facts)
+
+    async def _release(self, invocation: Invocation, _arguments: ReleaseSandbox) -> Result:
+        if lease := await self._held_lease(invocation):
+            caller = invocation.conversation.caller
+            paused = await self._leases.pause(caller, lease.sandbox_id, request_id=invocation.request_id)
+            await self._leases.wait_stopped(paused, None)
+        return Result("The conversation holds no machine now.")
+
+    async def _submit(self, invocation: Invocation, arguments: ExecuteCommand) -> ExecRow:
+        caller, call = invocation.conversation.caller, invocation.call
+        if sandbox_id := call.sandbox_id:
+            with contextlib.suppress(NotFound):
+                return await self._execs.get(caller, sandbox_id, call.id)
+        command = Command(
+            arguments.command,
+            timeout=arguments.timeout_seconds or self._settings.tool_command_seconds,
+            output_limit=self._settings.tool_output_mb * 2**20,
+            track_reads=True,
+        )
+        if not sandbox_id:
+            lease = await self._held_lease(invocation)
+            lease = lease or await self._new_lease(invocation, invocation.conversation.spec.size)
+            await invocation.bind_sandbox(sandbox_id := lease.sandbox_id)
+        return await self._execs.submit(caller, sandbox_id, command, exec_id=call.id)
+
+    async def _execute(self, invocation: Invocation, arguments: ExecuteCommand) -> Result:
+        # Even a cancelled call submits: an earlier attempt may be about to, and only a record can stop it.
+        record = await self._submit(invocation, arguments)
+        if invocation.call.cancel_asked:
+            record = await self._execs.cancel(invocation.conversation.caller, record.sandbox_id, record.id)
+        record = await self._execs.wait(record)
+        chunks: list[link.Chunk] = []
+        async with contextlib.aclosing(self._outputs.follow(record, 0)) as outputs:
+            async for output in outputs:
+                chunks += output.chunks
+        await self._note_reads(invocation, record)
+        text = await asyncio.to_thread("".join, _decoded(chunks))
+        remarks = [*_remarks(record), *await self._changes(record)]
+        clean = record.exit_code == 0 and record.commit_state == CommitState.COMMITTED
+        facts = {
+            "exit_code": record.exit_code,
+            "end": record.end,
+            "commit_state": record.commit_state,
+            "revision": record.revision,
+            "wall_seconds": record.wall_seconds or 0,
+        }
+        ending = "\n" * (bool(text) and not text.endswith("\n")) + f"[{' '.join(remarks)}]"
+        return Result(text + ending, not clean, facts)
+
+    async def _note_reads(self, invocation: Invocation, record: ExecRow) -> None:
+        paths, incomplete = await self._execs.reads(record)
+        invocation.reads.incomplete = incomplete or len(paths) > MAX_READS
+        # A file that the command made and then read is no input.
+        for path, entry in await invocation.workspace.entries_at(paths[:MAX_READS], record.base_revision):
+            if entry and entry.sha256:
+                invocation.reads.add(path, record.base_revision)
+
+    async def _changes(self, record: ExecRow) -> list[str]:
+        page = await self._execs.changes(record, limit=_CHANGES_SHOWN)
+        named = [f"{show_path(change.path)} ({change.kind.value})" for change in page.items]
+        return [f"Changes: {', '.join(named)}{' and more' * (page.next_after is not None)}."] if named else []
+
+
+def _check_owned(invocation: Invocation, lease: LeaseRow) -> LeaseRow:
+    """Commands must never run on other files than those that the file tools see."""
+    if (lease.owner, lease.workspace_id) != (invocation.conversation.id, invocation.workspace.id):
+        raise AlreadyExists(
+            "SANDBOX_SPEC_DIFFERS",
+            f"sandbox {lease.sandbox_id} has this conversation's name, and is not its own",
+        )
+    return lease
+
+
+def _decoded(chunks: Sequence[link.Chunk]) -> Iterator[str]:
+    """Both streams in the order written. Each has its decoder, since a chunk may end inside a character."""
+    decoders = defaultdict[int, codecs.IncrementalDecoder](
+        lambda: codecs.getincrementaldecoder("utf-8")("replace")
+    )
+    offset = 0
+    for chunk in chunks:
+        if chunk.offset > offset:
+            yield f"\n[{chunk.offset - offset} bytes were dropped here. Send long output to a file.]\n"
+        yield decoders[chunk.stream].decode(chunk.data)
+        offset = chunk.end
+    for decoder in decoders.values():
+        yield decoder.decode(b"", final=True)
+
+
+def _remarks(record: ExecRow) -> Iterator[str]:
+    if record.exit_code is not None:
+        yield f"Exit code {record.exit_code}."
+    if ending := _ENDINGS.get(ExecEnd(record.end or ExecEnd.EXIT)):
+        yield ending
+    if record.commit_state != CommitState.COMMITTED:
+        yield f"Its changes are not all in the workspace: they were {record.commit_state}."
+    if record.detail:
+        yield f"Detail: {record.detail}."
+    if record.conflicts:
+        paths = ", ".join(show_path(bytes.fromhex(path)) for path, _ in record.conflicts[:_CHANGES_SHOWN])
+        yield f"Another writer's version won at: {paths}."
+    if record.machine_replaced:
+        yield "This is a new machine: earlier processes and /tmp are gone."

@@ -1,0 +1,129 @@
+"""write_file, edit_file, list_files and file_stat."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+from pydantic import Field
+
+from moorage_server.runner.attachments.media import media_type
+from moorage_server.runner.results import Result
+from moorage_server.runner.tools.base import PATH, Arguments, Invocation, Tool, workspace_path
+from moorage_server.runner.tools.reading import file_facts, head_of
+from moorage_server.workspace.content.edit import Editor
+from moorage_server.workspace.entries import Entry, Kind
+from moorage_server.workspace.model import Committed
+from moorage_server.workspace.paths import quote_path, show_path
+
+
+class WriteFile(Arguments):
+    """Create or replace a text file. The directories above it are made as needed."""
+
+    path: str = Field(description=PATH)
+    content: str
+
+
+class EditFile(Arguments):
+    """Replace exact text in a file. The text must be there just once, unless replace_all is set."""
+
+    path: str = Field(description=PATH)
+    old_text: str = Field(description="As in the file, without the line numbers that read_file adds.")
+    new_text: str
+    replace_all: bool = False
+
+
+class ListFiles(Arguments):
+    """List a directory, or the paths under it that match a glob."""
+
+    path: str = Field(default=".", description=PATH)
+    glob: str = Field(default="", description="Such as **/*.py, from the directory. ** lists everything.")
+    limit: int = Field(default=200, ge=1, le=1000)
+    after: str = Field(default="", description="The last path of the page before.")
+
+
+class FileStat(Arguments):
+    """Tell a path's kind, size, mode and time, and a file's media type and SHA-256."""
+
+    path: str = Field(description=PATH)
+
+
+class FileTools:
+    def __init__(self, editor: Editor) -> None:
+        self._editor = editor
+        self.tools: list[Tool[Any]] = [
+            Tool("write_file", WriteFile, _write_file, scriptable=True),
+            Tool("edit_file", EditFile, self._edit_file, scriptable=True),
+            Tool("list_files", ListFiles, _list_files, scriptable=True),
+            Tool("file_stat", FileStat, _file_stat, scriptable=True),
+        ]
+
+    async def _edit_file(self, invocation: Invocation, arguments: EditFile) -> Result:
+        edited = await self._editor.edit(
+            invocation.workspace,
+            workspace_path(arguments.path),
+            arguments.old_text,
+            arguments.new_text,
+            replace_all=arguments.replace_all,
+            request_id=invocation.request_id,
+        )
+        if entry := edited.committed.entry:
+            invocation.reads.add(entry.path, edited.committed.revision - 1)
+        count = edited.replacements
+        return _written(edited.committed, f"Made {count} replacement{'s' * (count != 1)} in")
+
+
+async def _write_file(invocation: Invocation, arguments: WriteFile) -> Result:
+    data = arguments.content.encode()
+    committed = await invocation.workspace.write(
+        workspace_path(arguments.path), data, request_id=invocation.request_id
+    )
+    return _written(committed, f"Wrote {len(data)} bytes to")
+
+
+def _written(committed: Committed, deed: str) -> Result:
+    assert committed.entry is not None
+    facts = file_facts(committed.entry) | {"revision": committed.revision}
+    return Result(f"{deed} {quote_path(committed.entry.path)}.", facts=facts)
+
+
+async def _list_files(invocation: Invocation, arguments: ListFiles) -> Result:
+    workspace, path = invocation.workspace, workspace_path(arguments.path)
+    revision = await workspace.head()
+    entries: list[Entry] = []
+    after: bytes | None = arguments.after.rstrip("/").encode()
+    while after is not None and len(entries) <= arguments.limit:
+        room = arguments.limit + 1 - len(entries)
+        if arguments.glob:
+            page = await workspace.glob(arguments.glob, path=path, revision=revision, after=after, limit=room)
+        else:
+            page = await workspace.list(path, revision=revision, after=after, limit=room)
+        entries, after = entries + page.items, page.next_after
+    shown = entries[: arguments.limit]
+    lines = [_line(entry) for entry in shown]
+    if len(shown) < len(entries):
+        lines.append(f"[There is more. Go on with after={show_path(shown[-1].path)!r}.]")
+    nothing = "[No path matches.]" if arguments.glob else "[The directory is empty.]"
+    return Result("\n".join(lines) or nothing, value=[_about(entry) for entry in shown])
+
+
+def _line(entry: Entry) -> str:
+    path = show_path(entry.path)
+    if entry.kind is Kind.SYMLINK:
+        return f"{path} -> {show_path(entry.target)}"
+    return f"{path}/" if entry.kind is Kind.DIRECTORY else f"{path}\t{entry.size} bytes"
+
+
+def _about(entry: Entry) -> dict[str, Any]:
+    return {"path": show_path(entry.path), "kind": entry.kind.name.lower(), "size": entry.size}
+
+
+async def _file_stat(invocation: Invocation, arguments: FileStat) -> Result:
+    workspace = invocation.workspace
+    entry = await workspace.stat(workspace_path(arguments.path), follow_symlinks=False)
+    modified = datetime.fromtimestamp(entry.mtime_ns // 10**9, UTC).isoformat()
+    facts = _about(entry) | {"mode": f"{entry.mode:o}", "modified": modified}
+    facts["writable"] = workspace.rules.allows(entry.path)
+    if entry.kind is Kind.FILE:
+        facts |= {"media_type": media_type(await head_of(workspace, entry)), "sha256": entry.sha256.hex()}
+    if entry.kind is Kind.SYMLINK:
+        facts["target"] = show_path(entry.target)
+    return Result("\n".join(f"{name}: {value}" for name, value in facts.items()), facts=facts, value=facts)

@@ -1,0 +1,74 @@
+"""read_tool_output: the rest of a result that was cut."""
+
+import asyncio
+
+from pydantic import Field
+from sqlmodel import Session
+
+from moorage_server.db.database import Database
+from moorage_server.db.tables.runner import CallOutputRow, CallRow
+from moorage_server.errors import NotFound, OutOfRange
+from moorage_server.identity import check_chosen_id
+from moorage_server.runner.results import Result, whole_text
+from moorage_server.runner.tools.base import Arguments, Invocation, Tool
+from moorage_server.workspace.content.lines import compile_pattern
+
+_NOTICE_CHARACTERS = 200
+_AROUND_BYTES = 200
+
+
+class ReadToolOutput(Arguments):
+    """Page through, or search, the whole output of an earlier call."""
+
+    call_id: str = Field(description="As the shortened output names it.")
+    offset: int = Field(default=0, ge=0, description="The character to start from.")
+    pattern: str = Field(default="", description="If set, show only the lines that match this RE2 pattern.")
+
+
+class OutputTools:
+    def __init__(self, database: Database, result_characters: int) -> None:
+        self._database = database
+        self._room = result_characters - _NOTICE_CHARACTERS
+        self.tools = [Tool("read_tool_output", ReadToolOutput, self._read)]
+
+    async def _read(self, invocation: Invocation, arguments: ReadToolOutput) -> Result:
+        key = (invocation.conversation.id, check_chosen_id("call_id", arguments.call_id))
+
+        def load(session: Session) -> str:
+            if kept := session.get(CallOutputRow, key):
+                return whole_text(kept.data)
+            if (call := session.get(CallRow, key)) and call.result:
+                return Result.from_json(call.result).text
+            raise NotFound("TOOL_CALL_NOT_FOUND", f"no finished call has the id {arguments.call_id!r}")
+
+        text = await self._database.read(load)
+        if arguments.offset > len(text):
+            raise OutOfRange("OFFSET_OUT_OF_RANGE", f"the output has only {len(text)} characters")
+        if arguments.pattern:
+            return Result(await asyncio.to_thread(self._search, text, arguments.offset, arguments.pattern))
+        end = arguments.offset + self._room
+        more = f"\n[There are {len(text)} characters. Go on with offset={end}.]" * (end < len(text))
+        return Result(text[arguments.offset : end] + more)
+
+    def _search(self, text: str, offset: int, pattern: str) -> str:
+        compiled = compile_pattern(pattern, literal=False, ignore_case=False)
+        data = text[offset:].encode()
+        lines: list[str] = []
+        room, counted_to, position = self._room, 0, 0
+        while position < len(data) and (found := compiled.search(data, position)):
+            start, end = found.span()
+            line_start = data.rfind(b"\n", position, start) + 1
+            line_end = data.find(b"\n", end)
+            line_end = len(data) if line_end < 0 else line_end
+            first = max(position, line_start, start - _AROUND_BYTES)
+            last = min(line_end, start + 2 * _AROUND_BYTES)
+            while first < len(data) and data[first] & 0xC0 == 0x80:  # inside a character
+                first += 1
+            offset += len(data[counted_to:first].decode())
+            counted_to, position = first, last + (last == line_end)
+            line = f"offset {offset}: {data[first:last].decode(errors='ignore')}"
+            if (room := room - len(line) - 1) < 0:
+                lines.append(f"[There are more matches. Go on with offset={offset}.]")
+                break
+            lines.append(line)
+        return "\n".join(lines) or "[No line matches.]"

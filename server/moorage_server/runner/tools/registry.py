@@ -1,0 +1,36 @@
+"""The one list of tools, for ListTools, CallTool and the built-in loop."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from moorage_server.errors import InvalidArgument
+from moorage_server.runner.spec import ConversationSpec, ToolSpec, invalid_tool
+from moorage_server.runner.tools.base import Tool
+
+
+class Registry:
+    def __init__(self, tools: Iterable[Tool[Any]]) -> None:
+        self._tools = {tool.name: tool for tool in tools}
+
+    def check(self, spec: ConversationSpec) -> None:
+        for name in spec.tools or ():
+            if name not in self._tools:
+                raise invalid_tool(name, f"is not one of this server's: {', '.join(sorted(self._tools))}")
+        taken = set(self._allowed(spec))
+        for tool in spec.host_tools:
+            if tool.name in taken:
+                raise invalid_tool(tool.name, "is there twice: rename it, or leave the built-in one out")
+            taken.add(tool.name)
+
+    def specs(self, spec: ConversationSpec) -> list[ToolSpec]:
+        tools = {name: tool.spec for name, tool in self._allowed(spec).items()}
+        return sorted((tools | {tool.name: tool for tool in spec.host_tools}).values(), key=lambda t: t.name)
+
+    def find(self, spec: ConversationSpec, name: str) -> Tool[Any]:
+        if tool := self._allowed(spec).get(name):
+            return tool
+        names = ", ".join(tool.name for tool in self.specs(spec)) or "none"
+        raise InvalidArgument("UNKNOWN_TOOL", f"there is no tool {name!r}. The tools are: {names}")
+
+    def _allowed(self, spec: ConversationSpec) -> dict[str, Tool[Any]]:
+        return {name: tool for name, tool in self._tools.items() if spec.tools is None or name in spec.tools}

@@ -1,0 +1,81 @@
+import re
+
+import pytest
+
+from tests.support.waiting import wait_until
+
+
+def run(conversation, command, **arguments):
+    return conversation.call("execute_command", {"command": command, **arguments})
+
+
+def test_tools_and_commands_share_one_directory_and_one_lease(client, ws, conversation):
+    conversation.call("write_file", {"path": "in.txt", "content": "abc"})
+    assert not run(conversation, "mkdir sub && cd sub").is_error
+    result = run(
+        conversation, r"wc -c < in.txt > out.txt; printf 'a\0\360\237'; sleep .1; printf '\232\200'; exit 3"
+    )
+    assert (result.is_error, result.facts["exit_code"]) == (True, 3)
+    assert result.text == "a\0🚀\n[Exit code 3. Changes: out.txt (created).]"
+    assert conversation.call("read_file", {"path": "out.txt"}).text == "1\t3"
+    [sandbox] = client.sandboxes(workspace=ws.name)
+    assert (sandbox.id, sandbox.lease.owner) == (result.sandbox_id, conversation.id)
+
+    assert "timeout_seconds" in run(conversation, "sleep 100", timeout_seconds=0.2).text
+
+
+def test_a_released_sandbox_comes_back_with_its_home(client, ws, converse):
+    conversation = converse(memory_mb=256, read_only=["/ref/**"])
+    assert conversation.call("acquire_sandbox", {"cpu": 0.5}).facts["memory_mb"] == 256
+    assert "Read-only file system" in run(conversation, "echo kept > ~/note; touch ref/x").text
+    assert not conversation.call("release_sandbox").is_error
+    assert not client.sandboxes(workspace=ws.name)[0].lease.holds_capacity
+    assert run(conversation, "cat ~/note").text.startswith("kept\n")
+
+    client.sandbox(conversation.id).stop()
+    assert run(conversation, "echo again").text.startswith("again\n")
+
+
+def test_long_output_is_cut_and_can_be_paged_and_searched(conversation):
+    whole = "".join(f"é {number}\n" for number in range(1, 12_001)) + "[Exit code 0.]"
+    result = run(conversation, "seq 12000 | sed 's/^/é /'")
+    assert len(result.text) < 21_000
+    assert result.text.endswith("é 12000\n[Exit code 0.]")
+
+    def read(**arguments):
+        return conversation.call("read_tool_output", {"call_id": result.id, **arguments}).text
+
+    pages = [read()]
+    while more := re.search(r"\n\[There are \d+ characters. Go on with offset=(\d+).\]$", pages[-1]):
+        pages[-1:] = [pages[-1][: more.start()], read(offset=int(more[1]))]
+    assert "".join(pages) == whole
+    assert read(pattern=" 600[01]$").splitlines() == [
+        f"offset {whole.index(line)}: {line}" for line in ("é 6000", "é 6001")
+    ]
+    assert "There are more matches" in read(pattern="x*")
+
+
+def test_a_call_can_be_cancelled(ws, conversation):
+    call = conversation.call("execute_command", {"command": "touch began; sleep 1000"}, wait=0)
+    assert call.state == "running"
+    wait_until(lambda: ws.list(""), "the command to begin")
+    conversation.cancel_call(call.id)
+    assert conversation.get_call(call.id, wait=60).facts["end"] == "cancelled"
+
+
+@pytest.mark.parametrize("backend", ["cloud"], indirect=True)
+def test_a_call_outlives_its_server_and_runs_once(start_server):
+    first, second = start_server(claim_seconds=2), start_server(claim_seconds=2)
+    arguments = {"command": "echo once >> runs; until [ -e go ]; do sleep .05; done; echo done"}
+    with first.client() as client:
+        conversation = client.workspace("w").conversation()
+        conversation.call("execute_command", arguments, call_id="step", wait=0)
+        wait_until(lambda: client.workspace("w").list(""), "the command to begin")
+    first.kill()
+    second.kill()
+    second.start()
+    with second.client() as client:
+        client.workspace("w").write("go", b"")
+        result = client.conversation(conversation.id).call("execute_command", arguments, call_id="step")
+        assert result.text.startswith("done\n[Exit code 0.")
+        assert client.workspace("w").read("runs") == b"once\n"
