@@ -47,19 +47,21 @@ async def first_of(*works: Coroutine[Any, Any, T]) -> T:
         return next(task for task in tasks if task in done).result()
 
 
-async def alongside(items: AsyncGenerator[T], work: Coroutine[Any, Any, None]) -> AsyncGenerator[T]:
-    """The items, with `work` running beside them. If it fails, so does the iteration."""
-
-    async def next_item() -> T | None:
-        return await anext(items, None)
-
-    async with contextlib.aclosing(items), owned(work) as worker:
-        while True:
-            async with owned(next_item()) as fetching:
-                await asyncio.wait([worker, fetching], return_when=asyncio.FIRST_COMPLETED)
-                if worker.done():
-                    worker.result()
-                item = await fetching
-            if item is None:
-                return
-            yield item
+async def merged(main: AsyncGenerator[T], side: AsyncGenerator[T]) -> AsyncGenerator[T]:
+    """The items of both as they come, until `main` ends or either fails."""
+    fetching = {asyncio.ensure_future(anext(source, None)): source for source in (main, side)}
+    async with contextlib.aclosing(main), contextlib.aclosing(side):
+        try:
+            while True:
+                done, _ = await asyncio.wait(fetching, return_when=asyncio.FIRST_COMPLETED)
+                for task in done:
+                    source = fetching.pop(task)
+                    if (item := task.result()) is not None:
+                        yield item
+                        fetching[asyncio.ensure_future(anext(source, None))] = source
+                    elif source is main:
+                        return
+        finally:
+            for task in fetching:
+                task.cancel()
+            await asyncio.gather(*fetching, return_exceptions=True)

@@ -87,7 +87,9 @@ class LeaseService(LeaseServiceServicer):
             caller(), parse_lease_request(request, request.key), request.request_id
         )
         lease = await self._leases.wait_granted(acquired.lease, wait)
-        return pb.AcquireLeaseResponse(lease=await self._message(lease), clamped=acquired.clamped, created=acquired.created)
+        return pb.AcquireLeaseResponse(
+            lease=await self._message(lease), clamped=acquired.clamped, created=acquired.created
+        )
 
     async def GetLease(self, request: pb.GetLeaseRequest, context: Context) -> pb.GetLeaseResponse:
         lease = await self._leases.by_lease_id(caller(), request.lease_id)

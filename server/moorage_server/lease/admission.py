@@ -26,7 +26,10 @@ def lock_admission(session: Session) -> None:
 
 def held_by_tenant(session: Session) -> dict[str, Size]:
     query = select(
-        LeaseRow.tenant, func.sum(LeaseRow.held_cpu), func.sum(LeaseRow.held_memory_mb), func.sum(LeaseRow.held_gpus)
+        LeaseRow.tenant,
+        func.sum(LeaseRow.held_cpu),
+        func.sum(LeaseRow.held_memory_mb),
+        func.sum(LeaseRow.held_gpus),
     )
     rows = session.exec(query.where(HAS_MACHINE).group_by(LeaseRow.tenant))
     return {tenant: Size(cpu, int(memory_mb), int(gpus)) for tenant, cpu, memory_mb, gpus in rows}

@@ -9,7 +9,7 @@ from sqlmodel import Session, col, func, select
 from moorage_server.clock import Clock
 from moorage_server.db.database import Database, notify
 from moorage_server.db.tables.sandbox import ExecRow, ExecState, LeaseRow, ReadsRow
-from moorage_server.errors import AlreadyExists, FailedPrecondition, InvalidArgument, ResourceExhausted
+from moorage_server.errors import AlreadyExists, FailedPrecondition, ResourceExhausted
 from moorage_server.identity import Caller, check_chosen_id, new_id
 from moorage_server.sandbox import lifecycle
 from moorage_server.sandbox.commands import Command, check_stdin
@@ -40,10 +40,7 @@ class Execs:
         """Record a command, and wake the sandbox if it is idle. The same id again runs nothing."""
         exec_id = check_chosen_id("exec_id", exec_id) if exec_id else new_id("exec")
         check_stdin(stdin)
-        if command.output_limit > self._settings.max_output_limit_mb * 2**20:
-            raise InvalidArgument(
-                "LIMIT_EXCEEDED", f"the limit for output_limit is {self._settings.max_output_limit_mb} MiB"
-            )
+        output_limit = command.output_limit or self._settings.output_limit_mb * 2**20
         fingerprint = _fingerprint(command, stdin)
         hold = command.timeout + _KILL_SECONDS if command.timeout else self._settings.exec_hold_seconds
 
@@ -68,7 +65,7 @@ class Execs:
                 created_at=now,
                 holds_until=now + hold,
                 state=ExecState.QUEUED,
-                output_limit=command.output_limit or self._settings.output_limit_mb * 2**20,
+                output_limit=min(output_limit, self._settings.max_output_limit_mb * 2**20),
             )
             if lifecycle.takes_commands(lease):
                 lifecycle.bind(session, lease, record, lifecycle.head_of(session, lease), now)

@@ -684,7 +684,9 @@ class Command(_message.Message):
     stdin_open: _builtins.bool
     """Whether input stays open for WriteStdin or Attach. Otherwise it ends after the first bytes."""
     output_limit: _builtins.int
-    """Bytes of output to keep, of which up to 1 MiB are the last. Zero takes the server's default."""
+    """Bytes of output to keep, of which up to 1 MiB are the last. Zero takes the server's default,
+    and more than the server's ceiling takes that.
+    """
     track_reads: _builtins.bool
     """Whether to record which workspace files are read."""
     @_builtins.property
@@ -1751,7 +1753,9 @@ class AttachResponse(_message.Message):
     STDIN_OFFSET_FIELD_NUMBER: _builtins.int
     OUTPUT_FIELD_NUMBER: _builtins.int
     stdin_offset: _builtins.int
-    """How much input the exec has taken. After a reconnect, send again what lies beyond it."""
+    """How much input the exec has taken, sent again after each `input`.
+    After a reconnect, send again what lies beyond it.
+    """
     @_builtins.property
     def output(self) -> Global___ExecOutput:
         """New output, or a new state. The call ends after the one that is `done`."""

@@ -14,7 +14,7 @@ from moorage_server.sandbox.controls import Controls
 from moorage_server.sandbox.execs import Execs
 from moorage_server.sandbox.link import Attached
 from moorage_server.sandbox.output import Outputs
-from moorage_server.tasks import alongside
+from moorage_server.tasks import merged, owned
 
 _FORWARD_BYTES = 256 * 1024
 
@@ -44,21 +44,29 @@ class LiveCalls:
         if first is None or not first.HasField("open"):
             raise _out_of_order("the first message must be `open`")
         record = await self._execs.get(caller(), first.open.sandbox_id, first.open.exec_id)
-        outputs = self._outputs.follow(record, first.open.offset)
-        if not first.open.drive:
-            outputs = alongside(outputs, _refuse_input(request_iterator))
-        elif attached := await self._controls.take_input(record):
+        attached = None
+        if first.open.drive:
+            attached = await self._controls.take_input(record) or Attached(driver=0, stdin_offset=0)
             yield pb.AttachResponse(stdin_offset=attached.stdin_offset)
-            outputs = alongside(outputs, self._drive(record, attached, request_iterator))
-        else:
-            yield pb.AttachResponse(stdin_offset=0)
-        async with contextlib.aclosing(outputs):
+        responses = merged(
+            self._shown(record, first.open.offset), self._taken(record, attached, request_iterator)
+        )
+        async with contextlib.aclosing(responses):
+            async for response in responses:
+                yield response
+
+    async def _shown(self, record: ExecRow, offset: int) -> AsyncGenerator[pb.AttachResponse]:
+        async with contextlib.aclosing(self._outputs.follow(record, offset)) as outputs:
             async for output in outputs:
                 yield pb.AttachResponse(output=output_message(output))
 
-    async def _drive(
-        self, record: ExecRow, attached: Attached, requests: AsyncIterator[pb.AttachRequest]
-    ) -> None:
+    async def _taken(
+        self, record: ExecRow, attached: Attached | None, requests: AsyncIterator[pb.AttachRequest]
+    ) -> AsyncGenerator[pb.AttachResponse]:
+        if attached is None:
+            async for _ in requests:
+                raise _out_of_order("a viewer sends nothing after `open`: set `drive` to give input")
+            return
         record = await self._execs.get(caller(), record.sandbox_id, record.id)  # it is queued no longer
         offset, driver = attached.stdin_offset, attached.driver
         async for request in requests:
@@ -68,6 +76,7 @@ class LiveCalls:
                         record, offset, request.input, eof=request.eof, driver=driver
                     )
                     offset += len(request.input)
+                    yield pb.AttachResponse(stdin_offset=offset)
                 case "resize":
                     await self._controls.resize(record, request.resize.rows, request.resize.columns, driver)
                 case _:
@@ -83,22 +92,10 @@ class LiveCalls:
         reader, writer = await self._controls.connect(lease, first.open.port)
         with contextlib.closing(writer):
             yield pb.ForwardResponse()
-            async with contextlib.aclosing(
-                alongside(_received(reader), _send(request_iterator, writer))
-            ) as received:
-                async for data in received:
-                    yield pb.ForwardResponse(data=data)
-
-
-async def _refuse_input(requests: AsyncIterator[pb.AttachRequest]) -> None:
-    async for _ in requests:
-        raise _out_of_order("a viewer sends nothing after `open`: set `drive` to give input")
-
-
-async def _received(reader: asyncio.StreamReader) -> AsyncGenerator[bytes]:
-    with contextlib.suppress(OSError):
-        while data := await reader.read(_FORWARD_BYTES):
-            yield data
+            async with owned(_send(request_iterator, writer)):
+                with contextlib.suppress(OSError):
+                    while data := await reader.read(_FORWARD_BYTES):
+                        yield pb.ForwardResponse(data=data)
 
 
 async def _send(requests: AsyncIterator[pb.ForwardRequest], writer: asyncio.StreamWriter) -> None:
