@@ -1,0 +1,68 @@
+"""`moorage attach` in a real terminal."""
+
+import re
+import subprocess
+import tempfile
+
+import pytest
+
+from tests.support.services import find_program
+from tests.support.waiting import wait_until
+
+
+class Tmux:
+    def __init__(self, env, directory):
+        self._command = [find_program("tmux"), "-S", f"{directory}/socket", "-f", "/dev/null"]
+        self._env = env
+        self("new-session", "-d", "-x", "100", "-y", "30", "env PS1='outside> ' bash --norc --noprofile")
+
+    def __call__(self, *arguments):
+        return subprocess.check_output([*self._command, *arguments], env=self._env, text=True)
+
+    def type(self, text):
+        self("send-keys", "-l", text)
+        self("send-keys", "Enter")
+
+    def expect(self, pattern):
+        try:
+            wait_until(lambda: re.search(pattern, self("capture-pane", "-pJ"), re.MULTILINE), pattern)
+        except AssertionError as error:
+            error.add_note(self("capture-pane", "-pJ"))
+            raise
+
+
+@pytest.fixture
+def tmux(cli):
+    with tempfile.TemporaryDirectory(dir="/tmp") as directory:  # short enough for a socket
+        tmux = Tmux(cli.env, directory)
+        yield tmux
+        tmux("kill-server")
+
+
+def test_a_shell_takes_ctrl_c_resizes_vim_and_a_detach(tmux, ws, box):
+    tmux.type(f"modes=$(stty -g); moorage attach {box.id}; echo first=$?")
+    wait_until(box.execs, "the shell to start")
+    tmux.type("sh -c 'echo sleeping$((1 + 1)); exec sleep 600'")
+    tmux.expect("^sleeping2")
+    tmux("send-keys", "C-c")
+    tmux.expect(r"\^C")
+    tmux.type("echo status=$?; until [ \"$(stty size)\" = '40 120' ]; do sleep .05; done; stty size")
+    tmux.expect("^status=130")
+    tmux("resize-window", "-x", "120", "-y", "40")
+    tmux.expect("^40 120")
+
+    tmux.type("vim -u NONE -N note.txt")
+    tmux.expect(r"note\.txt.*New")
+    tmux("send-keys", "-l", "ityped in vim")
+    tmux.expect("^typed in vim")
+    tmux("send-keys", "C-]")
+    tmux.expect(r"detached(.|\n)*^first=0")
+    assert tmux("display", "-p", "#{alternate_on}") == "0\n"
+
+    tmux.type(f"clear; moorage attach {box.id}; echo second=$?; [ $modes = $(stty -g) ] && echo modes=kept")
+    tmux.expect("^typed in vim")
+    tmux("send-keys", "Escape", "Z", "Z")
+    wait_until(lambda: tmux("display", "-p", "#{alternate_on}") == "0\n", "vim to end")
+    tmux.type("exit 7")
+    tmux.expect("^second=7\\s+modes=kept")
+    assert ws.read("note.txt") == b"typed in vim\n"
