@@ -33,6 +33,7 @@ _NUMBERS = {
     "open_by_handle_at": (304, 265),
     "open_tree": (428, 428),
     "open_tree_attr": (467, 467),
+    "openat2": (437, 437),
     "perf_event_open": (298, 241),
     "pivot_root": (155, 41),
     "prlimit64": (302, 261),
@@ -55,11 +56,12 @@ MS_RDONLY, MS_NOSUID, MS_NODEV, MS_NOEXEC, MS_REMOUNT = 1, 2, 4, 8, 32
 MS_BIND, MS_REC, MS_SLAVE, MS_STRICTATIME = 1 << 12, 1 << 14, 1 << 19, 1 << 24
 RLIMIT_LOCKS = 10
 
+_machine = os.uname().machine
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
 def architecture() -> int:
-    return ARCHITECTURES.index(os.uname().machine)
+    return ARCHITECTURES.index(_machine)
 
 
 def number(name: str) -> int:

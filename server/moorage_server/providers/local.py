@@ -130,7 +130,8 @@ class LocalProvider:
     async def _exchange(self, request: bytes) -> dict[str, Any]:
         """Every request may be repeated, so a launcher that dies or retires is simply started again."""
         for attempt in range(_ATTEMPTS):
-            with suppress(OSError):
+            # uvloop raises RuntimeError for a write to a connection that has just closed.
+            with suppress(OSError, RuntimeError):
                 reader, writer = await self._connect(layout.LAUNCHER_SOCKET)
                 try:
                     async with asyncio.timeout(_REQUEST_SECONDS):

@@ -1,0 +1,110 @@
+"""`moorage doctor`."""
+
+import asyncio
+import logging
+import secrets
+from collections.abc import AsyncIterator
+from typing import NamedTuple
+
+import click
+
+from moorage_server.cli.options import with_settings
+from moorage_server.errors import Failure
+from moorage_server.providers.base import Limit, Machine, MachineSpec
+from moorage_server.providers.local import LocalProvider
+from moorage_server.providers.settings import DEFAULT_TEMPLATE, ProviderSettings
+from moorage_server.sandbox.link import Command, Guest
+from moorage_server.settings import Settings
+
+OK, WARNING, FAILED = "ok", "warning", "failed"
+_COLOURS = {OK: "green", WARNING: "yellow", FAILED: "red"}
+_CGROUP_CURE = (
+    "No cgroup with that controller is delegated to this user. Start the server with `systemd-run --user "
+    "--scope moorage serve` (for the cpu controller, user@.service needs `Delegate=cpu memory pids`), or "
+    "name a delegated cgroup in cgroup_parent, or run the server as root."
+)
+_DISK_CURE = (
+    "A volume in the scratch_directory has a size only when the server is root and has loop devices and "
+    "mkfs.ext4. Otherwise put the directory on a filesystem of its own, or under a quota."
+)
+_TRIAL = "echo ok > file && ! (echo no > protected/file) 2>/dev/null && read word < file && echo $word"
+
+
+class Finding(NamedTuple):
+    verdict: str
+    subject: str
+    text: str
+
+
+@click.command(context_settings={"max_content_width": 110})
+@with_settings(["home", *ProviderSettings.model_fields])
+def doctor(settings: Settings) -> None:
+    """Try a real sandbox of each template on this host, and name the cure for what is wrong.
+
+    Exits with 1 if sandboxes cannot run. A limit that is not enforced is a warning, unless
+    require_limits is set.
+    """
+    # The launcher's own account of a failure, which callers of a server are not shown.
+    logging.basicConfig(format="%(message)s")
+    if not asyncio.run(_report(settings)):
+        raise SystemExit(1)
+
+
+async def _report(settings: ProviderSettings) -> bool:
+    healthy = True
+    async for verdict, subject, text in _examine(settings):
+        click.echo(f"{click.style(verdict.ljust(8), fg=_COLOURS[verdict])}{subject}: {text}")
+        healthy &= verdict != FAILED
+    return healthy
+
+
+async def _examine(settings: ProviderSettings) -> AsyncIterator[Finding]:
+    # An installation of its own, so that no server's reconciler stops these machines.
+    provider = LocalProvider(settings.model_copy(update={"require_limits": False}), secrets.token_hex())
+    tried: Machine | None = None
+    for number, template in enumerate({DEFAULT_TEMPLATE: None, **settings.templates}):
+        subject = f"template {template}"
+        try:
+            machine = await provider.start(MachineSpec(str(number), template, read_only=(b"protected",)))
+            try:
+                output = await _run_trial(provider, machine)
+            finally:
+                await provider.stop(machine.id)
+        except Failure as failure:
+            if failure.reason == "NO_ISOLATION":
+                yield Finding(FAILED, "isolation", failure.message)
+                return
+            yield Finding(FAILED, subject, failure.message)
+            continue
+        tried = machine
+        if output == b"ok\n":
+            yield Finding(OK, subject, "a sandbox starts, runs a shell and refuses a read-only write")
+        else:
+            yield Finding(FAILED, subject, f"a shell line failed: {output.decode(errors='replace')!r}")
+    if tried is not None:
+        for finding in _limits(tried, settings):
+            yield finding
+
+
+async def _run_trial(provider: LocalProvider, machine: Machine) -> bytes:
+    guest = Guest(lambda: provider.dial(machine.id))
+    try:
+        status = await guest.claim(1)
+        await guest.start("trial", Command(line=_TRIAL, timeout_seconds=30, output_limit_bytes=2000))
+        while not any(report.result for report in status.execs):
+            status = await guest.wait(status.version)
+        return b"".join(chunk.data for chunk in status.execs[0].output or ())
+    finally:
+        guest.close()
+
+
+def _limits(machine: Machine, settings: ProviderSettings) -> list[Finding]:
+    verdict = FAILED if settings.require_limits else WARNING
+    return [
+        Finding(
+            verdict, f"{limit} limit", f"not enforced. {_DISK_CURE if limit is Limit.DISK else _CGROUP_CURE}"
+        )
+        if limit in machine.unenforced
+        else Finding(OK, f"{limit} limit", "enforced")
+        for limit in Limit
+    ]
