@@ -24,7 +24,8 @@ def serve(settings: Settings) -> None:
     # Read when gRPC loads: its fork handlers crash children, and we report a failed bind ourselves.
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
-    sys.dont_write_bytecode = True  # the server writes no file, and a late import would
+    # Away from the embedded default the server writes no file, and a late import would.
+    sys.dont_write_bytecode |= not settings.store.startswith("file:")
     most_descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_descriptors, most_descriptors))  # several a sandbox
     logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
