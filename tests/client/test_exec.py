@@ -95,10 +95,17 @@ def test_another_handle_writes_on_where_the_first_left_off(client, box):
     started = box.start("cat", stdin=b"a", stdin_open=True)
     started.write(b"b")
     found = client.sandbox(box.id).exec(started.id)
-    found.write("c", eof=True)
-    assert found.wait().stdout == b"abc"
+    found.write("c")
+    started.write(b"d", eof=True)
+    assert found.wait().stdout == b"abcd"
     with pytest.raises(moorage.FailedPreconditionError, match="no more input"):
         started.write(b"too late")
+
+
+def test_a_write_comes_after_the_input_given_at_the_start(box):
+    started = box.start("tail -c 4", stdin=b"a" * 3_000_000, stdin_open=True)
+    started.write(b"end", eof=True)
+    assert started.wait().stdout == b"aend"
 
 
 def test_a_wait_that_runs_out_leaves_the_command_running(box):

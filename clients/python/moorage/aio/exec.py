@@ -10,9 +10,10 @@ from moorage._waiting import Deadline
 from moorage.aio import runtime
 from moorage.aio.attach import AsyncAttach
 from moorage.aio.attach_socket import AsyncAttachSocket
+from moorage.aio.exec_input import AsyncExecInput
 from moorage.aio.transport import AsyncTransport
 from moorage.changes import ExecChange
-from moorage.errors import DeadlineExceededError, FailedPreconditionError, MoorageError
+from moorage.errors import DeadlineExceededError, FailedPreconditionError
 from moorage.execs import (
     ExecInfo,
     ExecResult,
@@ -55,9 +56,7 @@ class AsyncExec:
         self._rpc = SandboxServiceStub(transport.channel)
         self._first = first
         self._commit_wait = commit_wait
-        self._stdin_offset: int | None = None
-        self._feeder: runtime.Task[None] | None = None
-        self._feed_error: Exception | None = None
+        self._input = AsyncExecInput(transport, self.sandbox_id, self.id)
         self._changes: list[ExecChange] | None = None
 
     def __repr__(self) -> str:
@@ -93,9 +92,9 @@ class AsyncExec:
         return await self._result(*map(b"".join, output.values()))
 
     async def _result(self, stdout: bytes, stderr: bytes) -> AsyncResult:
-        await self._stop_feeding()
-        if self._feed_error:
-            raise self._feed_error
+        await self._input.stop_feeding()
+        if self._input.feed_error:
+            raise self._input.feed_error
         result = AsyncResult(**vars(self.latest), stdout=stdout, stderr=stderr)
         object.__setattr__(result, "_exec", self)
         check_clean(result)
@@ -147,61 +146,15 @@ class AsyncExec:
 
     async def write(self, data: bytes | str, *, eof: bool = False) -> None:
         """Give more input to a command with `stdin_open` or a terminal. Waits while it is not reading."""
-        if not await self._write(data.encode() if isinstance(data, str) else data, eof):
+        if not await self._input.append(data.encode() if isinstance(data, str) else data, eof):
             raise FailedPreconditionError("STDIN_CLOSED", "the command takes no more input")
 
     async def close_stdin(self) -> None:
-        await self._write(b"", True)
-
-    async def _write(self, data: bytes, eof: bool) -> bool:
-        """Whether the command took it all."""
-        if self._stdin_offset is None:
-            self._stdin_offset = (await self._write_at(0, b"", False)).next_offset
-        start, taken = self._stdin_offset, 0
-        while True:
-            piece = data[taken : taken + _wire.CHUNK_BYTES]
-            answer = await self._write_at(start + taken, piece, eof and taken + len(piece) == len(data))
-            taken = min(answer.next_offset - start, len(data))
-            self._stdin_offset = start + taken
-            if answer.closed or (taken == len(data) and not eof):
-                return taken == len(data)
-            if not piece:
-                return True
-
-    async def _write_at(self, offset: int, data: bytes, eof: bool) -> pb.WriteStdinResponse:
-        request = pb.WriteStdinRequest(
-            sandbox_id=self.sandbox_id, exec_id=self.id, offset=offset, data=data, eof=eof
-        )
-        return await self._transport.call(self._rpc.WriteStdin, request, wait=None)
+        await self._input.append(b"", True)
 
     def feed(self, source: BinaryIO, *, eof: bool = True) -> None:
         """Send a file as the command's input from its first byte, in the background."""
-        self._stdin_offset = 0
-        self._feeder = runtime.Task(lambda: self._feed(source, eof))
-        self._transport.adopt(self._stop_feeding)
-
-    async def _feed(self, source: BinaryIO, eof: bool) -> None:
-        # read1 gives what a pipe holds now, where read would wait for a full chunk.
-        read = getattr(source, "read1", source.read)
-        try:
-            while (data := await runtime.blocking(read, _wire.CHUNK_BYTES)) != b"":
-                if data is None:  # a non-blocking pipe that is empty for now
-                    await runtime.sleep(0.02)
-                elif not await self._write(data, False):
-                    return
-            if eof:
-                await self.close_stdin()
-        except Exception as error:
-            # The command must not take part of its input for the whole, nor wait for the rest for ever.
-            self._feed_error = error
-            with contextlib.suppress(MoorageError):
-                await self.cancel(wait=0)
-
-    async def _stop_feeding(self) -> None:
-        feeder, self._feeder = self._feeder, None
-        if feeder:
-            self._transport.disown(self._stop_feeding)
-            await feeder.abandon()
+        self._input.feed(source, eof, lambda: self.cancel(wait=0))
 
     async def signal(self, number: int) -> None:
         """Signal the command's process group. The number is Linux's."""

@@ -151,6 +151,8 @@ class AsyncTransport:
         repeatable: bool = True,
     ) -> Response:
         """Each attempt sends `requests()`, with one request id. If they raise, the call is cancelled."""
+        if not repeatable:
+            self._check_embedded = True  # it may have exited since the last call, and there is one attempt
         retries = AsyncRetries(self)
         while True:
             await self.prepare()

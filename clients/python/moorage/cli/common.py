@@ -1,6 +1,7 @@
 """What the subcommands share: the client, and output for people and for programs."""
 
 import contextlib
+import gc
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
@@ -32,8 +33,12 @@ _NEXT_STEPS = {
 
 def connect() -> "Client":
     """The client that the global options name. It closes when the command ends."""
+    # Imports make many objects and no garbage. Scanning them, now and at exit, is a fifth of a short run.
+    gc.disable()
     from moorage.sync.client import Client
 
+    gc.freeze()
+    gc.enable()
     context = click.get_current_context()
     options = context.find_root().params
     return context.with_resource(Client(options.get("address"), token=options.get("token")))

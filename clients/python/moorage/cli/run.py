@@ -43,10 +43,10 @@ def run(attachments: tuple[Path, ...], command: tuple[str, ...], **flags: Any) -
       moorage run -w site --read-only '/ref/**' --timeout 600 -- make
       moorage run -t -- bash
     """
-    from moorage.cli.foreground import exiting_on_termination, run_in_foreground
-
     click.get_current_context().meta["failure_status"] = OWN_FAILURE_STATUS
     workspace = connect().workspace(flags["workspace"], create=False)
+    from moorage.cli.foreground import exiting_on_termination, run_in_foreground
+
     options = sandbox_options(flags | {"ttl": _TTL_SECONDS, "env": None})
     with exiting_on_termination(), workspace.sandbox(**options) as box:
         flags["env"]["MOORAGE_ATTACHMENTS"] = "\n".join(_deliver(workspace, attachments))

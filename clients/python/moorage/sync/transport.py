@@ -152,6 +152,8 @@ class Transport:
         repeatable: bool = True,
     ) -> Response:
         """Each attempt sends `requests()`, with one request id. If they raise, the call is cancelled."""
+        if not repeatable:
+            self._check_embedded = True  # it may have exited since the last call, and there is one attempt
         retries = Retries(self)
         while True:
             self.prepare()
