@@ -16,7 +16,8 @@ def not_found(path: bytes) -> NotFound:
 
 
 def leads_outside(path: bytes) -> NotFound:
-    return NotFound("FILE_NOT_FOUND", f"{quote_path(path)} goes through a symlink that leaves the workspace")
+    message = f"{quote_path(path)} goes through a symlink that leaves the workspace"
+    return NotFound("FILE_NOT_FOUND", message, leaves_workspace="true")
 
 
 def exists(path: bytes) -> AlreadyExists:
