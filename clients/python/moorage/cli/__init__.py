@@ -18,6 +18,7 @@ COMMANDS = {
     "sandbox": ("moorage.cli.sandbox:sandbox", "Keep sandboxes, and run commands in them."),
     "attach": ("moorage.cli.attach:attach", "Open a terminal in a sandbox, or join a command."),
     "lease": ("moorage.cli.lease:lease", "Show the budget, and manage claims on it."),
+    "mcp": ("moorage.cli.mcp:mcp", "Give an agent a sandbox, as an MCP server."),
     "serve": ("moorage_server.cli.serve:serve", "Run a server."),
     "doctor": ("moorage_server.cli.doctor:doctor", "Check that this machine can run sandboxes."),
     "admin": ("moorage_server.cli.admin:admin", "Check and recover the store."),
