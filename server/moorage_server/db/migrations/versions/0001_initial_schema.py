@@ -228,6 +228,18 @@ def upgrade() -> None:
         batch_op.create_index(batch_op.f("ix_lease_workspace_id"), ["workspace_id"], unique=False)
 
     op.create_table(
+        "ledger",
+        sa.Column("tenant", sa.String(), nullable=False),
+        sa.Column("stream", sa.String(), nullable=False),
+        sa.Column("number", sa.BigInteger(), nullable=False),
+        sa.Column("data", sa.JSON(), nullable=False),
+        sa.Column("created_at", sa.Float(), nullable=False),
+        sa.PrimaryKeyConstraint("tenant", "stream", "number"),
+    )
+    with op.batch_alter_table("ledger", schema=None) as batch_op:
+        batch_op.create_index(batch_op.f("ix_ledger_created_at"), ["created_at"], unique=False)
+
+    op.create_table(
         "mirror",
         sa.Column("tenant", sa.String(), nullable=False),
         sa.Column("name", sa.String(), nullable=False),
@@ -343,6 +355,7 @@ def upgrade() -> None:
         sa.Column("cancel_asked", sa.Boolean(), nullable=False),
         sa.Column("sandbox_id", sa.String(), nullable=False),
         sa.Column("result", sa.JSON(), nullable=True),
+        sa.Column("written", sa.JSON(), nullable=False),
         sa.Column("created_at", sa.Float(), nullable=False),
         sa.Column("finished_at", sa.Float(), nullable=True),
         sa.PrimaryKeyConstraint("conversation_id", "id"),
@@ -376,6 +389,33 @@ def upgrade() -> None:
     )
     with op.batch_alter_table("tree_node", schema=None) as batch_op:
         batch_op.create_index(batch_op.f("ix_tree_node_family_id"), ["family_id"], unique=False)
+
+    op.create_table(
+        "turn",
+        sa.Column("state", sa.String(), nullable=False),
+        sa.Column("reason", sa.String(), nullable=False),
+        sa.Column("detail", sa.String(), nullable=False),
+        sa.Column("retry_at", sa.Float(), nullable=True),
+        sa.Column("id", sa.String(), nullable=False),
+        sa.Column("tenant", sa.String(), nullable=False),
+        sa.Column("conversation_id", sa.String(), nullable=False),
+        sa.Column("work", sa.JSON(), nullable=False),
+        sa.Column("opening", sa.BigInteger(), nullable=False),
+        sa.Column("closing", sa.BigInteger(), nullable=True),
+        sa.Column("last_response", sa.BigInteger(), nullable=True),
+        sa.Column("max_rounds", sa.Integer(), nullable=False),
+        sa.Column("max_tokens", sa.BigInteger(), nullable=False),
+        sa.Column("rounds", sa.Integer(), nullable=False),
+        sa.Column("retries", sa.Integer(), nullable=False),
+        sa.Column("usage", sa.JSON(), nullable=False),
+        sa.Column("settled", sa.Boolean(), nullable=False),
+        sa.Column("created_at", sa.Float(), nullable=False),
+        sa.Column("finished_at", sa.Float(), nullable=True),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    with op.batch_alter_table("turn", schema=None) as batch_op:
+        batch_op.create_index(batch_op.f("ix_turn_conversation_id"), ["conversation_id"], unique=False)
+        batch_op.create_index("ix_turn_listing", ["tenant", "created_at"], unique=False)
 
     op.create_table(
         "workspace",
