@@ -18,6 +18,9 @@ MIB = 2**20
 HOUR = 3600
 DAY = 24 * HOUR
 
+one_backend = pytest.mark.parametrize("backend", ["embedded"], indirect=True)
+"""For logic that no store or database has a part in."""
+
 
 class Clock:
     def __init__(self):
@@ -148,3 +151,21 @@ def record_calls(monkeypatch, owner, method):
 
     monkeypatch.setattr(owner, method, call)
     return calls
+
+
+async def everything(workspaces):
+    """All that a caller can learn of the workspaces: each with its log, snapshots and readable trees."""
+    found = {}
+    for info in await workspaces.list(ALICE):
+        ws = await workspaces.get(ALICE, info.name)
+        log, snapshots = await ws.log(), await ws.snapshots()
+        numbers = {revision.number for revision in log} | {snapshot.revision for snapshot in snapshots}
+        trees = {number: (await entries(ws, number), await tree(ws, number)) for number in numbers}
+        found[info.name] = (info, log, snapshots, trees)
+    return found
+
+
+async def flip_byte(workspaces, key, position):
+    data = bytearray(await workspaces.store.get(key))
+    data[position] ^= 0xFF
+    await workspaces.store.put(key, bytes(data))

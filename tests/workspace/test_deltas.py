@@ -3,7 +3,16 @@ import pytest
 from moorage_server.workspace.entries import Entry, Kind
 from moorage_server.workspace.model import Conflict, DeltaResult
 from moorage_server.workspace.rules import PathRules
-from tests.workspace.harness import collect_everything, directory, refused, sha256, sync, tree, write_all
+from tests.workspace.harness import (
+    collect_everything,
+    directory,
+    one_backend,
+    refused,
+    sha256,
+    sync,
+    tree,
+    write_all,
+)
 
 
 async def touched(ws, base, **options):
@@ -11,6 +20,7 @@ async def touched(ws, base, **options):
     return {path.decode(): entry is not None async for page in pages for path, entry in page}
 
 
+@one_backend
 async def test_a_delta_lands_once_however_often_it_is_sent(ws):
     batch = {"d": directory("d"), "d/f": b"1"}
     assert await sync(ws, "box", 0, batch) == DeltaResult(1, True, [], [])
@@ -34,6 +44,7 @@ async def test_the_acknowledged_version_wins_and_the_others_stay_readable(ws):
     assert await touched(ws, 2) == {"own": True}
 
 
+@one_backend
 async def test_work_in_one_directory_is_no_conflict(ws):
     await sync(ws, "one", 0, {"d": directory("d"), "e": directory("e")})
     await sync(ws, "one", 1, {"d": directory("d", mtime_ns=2), "d/a": b"a", "e": directory("e", mtime_ns=2)})
@@ -42,6 +53,7 @@ async def test_work_in_one_directory_is_no_conflict(ws):
     assert await tree(ws) == {"d": None, "d/a": b"a", "d/b": b"b"}
 
 
+@one_backend
 async def test_a_deleted_directory_comes_back_for_a_new_file_alone(ws):
     await ws.write("d/old", b"0")
     await ws.delete("d", recursive=True)
@@ -51,6 +63,7 @@ async def test_a_deleted_directory_comes_back_for_a_new_file_alone(ws):
 
 
 @pytest.mark.parametrize("replacement", [None, b"now a file"])
+@one_backend
 async def test_removing_a_directory_spares_what_others_put_in_it(ws, replacement):
     await ws.write("d/sub/old", b"0")
     await ws.write("d/sub/theirs", b"1")
@@ -59,6 +72,7 @@ async def test_removing_a_directory_spares_what_others_put_in_it(ws, replacement
     assert (await tree(ws, result.conflicts[0].revision)).get("d") == replacement
 
 
+@one_backend
 async def test_a_file_under_what_became_a_file_goes_to_history(ws):
     await ws.mkdir("d")
     await sync(ws, "one", 1, {"d": b"file"})
@@ -67,6 +81,7 @@ async def test_a_file_under_what_became_a_file_goes_to_history(ws):
     assert await ws.read_bytes("d/f", revision=result.conflicts[0].revision) == b"mine"
 
 
+@one_backend
 async def test_malformed_deltas_never_corrupt_the_tree(ws):
     await ws.write("file", b"0")
     await ws.symlink("link", ".")
@@ -90,6 +105,7 @@ async def test_malformed_deltas_never_corrupt_the_tree(ws):
             await sync(ws, "box", 3, {"f": claim})
 
 
+@one_backend
 async def test_changes_against_the_rules_are_left_out_and_named(ws):
     await ws.write("a/ref/f", b"0")
     ruled = ws.bound(rules=PathRules.parse(["/a/ref/**", "/made/**"]))
@@ -98,6 +114,7 @@ async def test_changes_against_the_rules_are_left_out_and_named(ws):
     assert await tree(ws) == {"a": None, "a/ref": None, "a/ref/f": b"0", "made": None, "ok": b"1"}
 
 
+@one_backend
 async def test_a_guard_that_objects_stops_the_commit(ws):
     def stale(_session):
         raise LookupError("fenced")
@@ -107,6 +124,7 @@ async def test_a_guard_that_objects_stops_the_commit(ws):
     assert await ws.head() == 0
 
 
+@one_backend
 async def test_a_working_copy_learns_of_a_change_that_undid_its_own(ws):
     await ws.write("kept", b"0")
     await sync(ws, "box", 1, {"undone": b"1", "own": b"1"})
@@ -128,6 +146,7 @@ async def test_an_origins_net_changes_come_in_pages(ws):
     assert first.items[1].after.sha256 == sha256(b"2")
 
 
+@one_backend
 async def test_a_delta_on_an_expired_base_overwrites_nothing(workspaces, ws, clock):
     await ws.write("f", b"1")
     await ws.write("f", b"2")

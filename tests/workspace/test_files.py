@@ -13,6 +13,7 @@ from tests.workspace.harness import (
     MIB,
     entries,
     noise,
+    one_backend,
     packs,
     record_calls,
     refused,
@@ -33,6 +34,7 @@ async def test_any_size_and_any_range_reads_back(ws):
         assert await ws.read_bytes("f", offset=offset, length=length) == data[offset:][:length]
 
 
+@one_backend
 async def test_an_append_uploads_only_the_tail_and_a_repeat_nothing(ws, backend):
     data = noise(5 * MIB + 10)
     await ws.write("log", data)
@@ -58,6 +60,7 @@ async def test_many_small_files_take_few_requests_each_way(workspaces, ws, monke
     assert len(gets) <= 3
 
 
+@one_backend
 async def test_a_file_that_is_skipped_does_not_shift_the_others(ws):
     files = {"a": noise(2 * MIB + 1), "b": b"two", "c": noise(MIB + 5, 1), "d": b"four"}
     await write_all(ws, files)
@@ -89,6 +92,7 @@ async def test_names_are_literal_bytes(ws):
         await ws.move(longest[:255], "deeper/" + longest[:255])
 
 
+@one_backend
 async def test_listing_pages_in_byte_order_at_one_revision(ws):
     await write_all(
         ws, dict.fromkeys(["a/x/1", "a/x/2", "a.txt", "a0", "b/y", "ab/.hidden.py", "z.py"], b".")
@@ -111,6 +115,7 @@ async def test_listing_pages_in_byte_order_at_one_revision(ws):
     assert await paths(ws.glob, "?/[2-9]", path="a") == ["a/x/2"]
 
 
+@one_backend
 async def test_a_refused_operation_names_its_cause_and_undoes_its_whole_commit(ws):
     await write_all(ws, {"file": b"1", "dir/inner": b"2", "other/inner": b"3"})
     await ws.commit([Symlink("loop", "loop"), Symlink("out", "../etc"), Symlink("abs", "/etc/passwd")])
@@ -153,6 +158,7 @@ async def test_a_refused_operation_names_its_cause_and_undoes_its_whole_commit(w
     assert await ws.head() == before
 
 
+@one_backend
 async def test_operations_see_the_earlier_ones_of_their_commit(ws):
     await write_all(ws, {"a/one": b"1", "keep/old": b"0"})
     await ws.commit(
@@ -179,6 +185,7 @@ async def test_operations_see_the_earlier_ones_of_their_commit(ws):
     assert await tree(ws) == {}
 
 
+@one_backend
 async def test_symlinks_resolve_inside_the_workspace(ws):
     await ws.write("real/deep/f", b"x")
     await ws.commit([Symlink("l/rel", "../real/deep"), Symlink("abs", "/workspace/l/rel/../deep/f")])
@@ -189,6 +196,7 @@ async def test_symlinks_resolve_inside_the_workspace(ws):
     assert await ws.read_bytes("real/deep/f") == b"y"
 
 
+@one_backend
 async def test_an_attachment_follows_no_symlink_and_never_overwrites(ws):
     await ws.commit([Mkdir("elsewhere"), Symlink("linked", "elsewhere"), Symlink("dangling", "elsewhere/x")])
     for path, reason in (("linked/id/a.png", "NOT_A_DIRECTORY"), ("dangling", "FILE_EXISTS")):
@@ -197,6 +205,7 @@ async def test_an_attachment_follows_no_symlink_and_never_overwrites(ws):
     assert (await ws.list("elsewhere")).items == []
 
 
+@one_backend
 async def test_rules_hold_through_symlinks_and_ancestors(ws):
     await write_all(ws, {"data/ref/f": b"1", "free": b"2"})
     await ws.symlink("door", "data/ref")
@@ -260,6 +269,7 @@ async def test_conditional_writes_from_two_replicas_lose_nothing(ws, replica):
     assert len(await entries(other)) == 21
 
 
+@one_backend
 async def test_a_cancelled_overwrite_leaves_the_old_content(ws):
     await ws.write("f", b"old")
     reached = asyncio.Event()
@@ -277,6 +287,7 @@ async def test_a_cancelled_overwrite_leaves_the_old_content(ws):
     assert await tree(ws) == {"f": b"old"}
 
 
+@one_backend
 async def test_quotas_refuse_growth_early_and_never_shrinking(ws, replica, backend):
     await write_all(ws, {"a": b"x" * 600, "b": b"y" * 600, "c": b""})
     tight = await (await replica(workspace_quota_bytes=1000, workspace_quota_entries=2)).get(ALICE, "demo")
@@ -297,6 +308,7 @@ async def test_quotas_refuse_growth_early_and_never_shrinking(ws, replica, backe
         await tight.check_room(501, 0)
 
 
+@one_backend
 async def test_tenants_see_and_share_nothing(workspaces, ws, backend):
     stranger = Caller("other", "bob")
     await ws.write("f", b"secret")

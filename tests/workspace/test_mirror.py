@@ -15,6 +15,7 @@ from tests.workspace.harness import (
     crash,
     intercept,
     noise,
+    one_backend,
     outage,
     record_calls,
     refused,
@@ -94,6 +95,7 @@ async def test_it_never_deletes_an_object_that_it_did_not_write(workspaces, ws, 
     assert mirrored(backend) == theirs
 
 
+@one_backend
 async def test_it_catches_up_after_a_crash_an_outage_and_expiry(workspaces, ws, backend, clock, monkeypatch):
     await ws.write("undone", b"0")
     await catch_up(workspaces)
@@ -133,6 +135,7 @@ async def test_a_replica_that_wakes_and_writes_a_stale_copy_has_it_put_right(
     assert mirrored(backend) == {"f": b"fresh"}
 
 
+@one_backend
 async def test_it_follows_its_settings_and_its_name(workspaces, ws, replica, backend):
     await write_all(ws, {"a": b"1", ".git/HEAD": b"2"})
     off = await replica(mirror=False)

@@ -3,6 +3,7 @@
 Field names and the order of tuples are stored, and must stay as they are.
 """
 
+import re
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -19,7 +20,9 @@ FORMAT = 1
 CHUNK_BYTES = 2**20
 MARKER_KEY = ".moorage/store.json"
 DESCRIPTORS = ".moorage/workspaces"
+SET_ASIDE = ".moorage/set-aside"
 _MAGIC = b"MOORAGE"
+_LOG_NAME = re.compile(r"/(\d+)\.(record|checkpoint)")
 
 StoredEntry = tuple[bytes, Kind, int, int, int, bytes]
 """Path, kind, mode, size, mtime, and a file's hash or a symlink's target."""
@@ -55,6 +58,11 @@ class Place:
 
     def checkpoint_key(self, revision: int) -> str:
         return f"{self.log}/{revision:012d}.checkpoint"
+
+    def parse(self, key: str) -> tuple[int, str] | None:
+        """The revision and the kind of an object of the log."""
+        match = _LOG_NAME.fullmatch(key.removeprefix(self.log))
+        return (int(match[1]), match[2]) if match else None
 
 
 def descriptor_key(workspace_id: str, version: int) -> str:

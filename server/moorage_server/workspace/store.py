@@ -1,7 +1,10 @@
 """The object store, by key. This and its two drivers are the only users of fsspec."""
 
 import asyncio
+import contextlib
 import logging
+import secrets
+import time
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable
 from typing import TypeVar
 
@@ -15,6 +18,9 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 _SLOWEST_BYTES_PER_SECOND = 100_000
+_PROBES = ".moorage/probes"
+_PROBE_KEPT_SECONDS = 3600
+_FAREWELL_SECONDS = 1
 
 
 class ObjectMissing(DataLoss):
@@ -31,8 +37,16 @@ class Store:
     def __init__(self, url: str, timeout_seconds: float = 20) -> None:
         self._driver = _driver_for(url)
         self._timeout_seconds = timeout_seconds
+        # Its own key and one probe at a time, because some servers stall on concurrent writes to one key.
+        self._probe_key = f"{_PROBES}/{secrets.token_hex(8)}"
+        self._probing = asyncio.Lock()
+        self._probes = 0
+        self._last_good_probe = 0
 
     async def close(self) -> None:
+        if self._probes:
+            with contextlib.suppress(*self._driver.failures):
+                await asyncio.wait_for(self._driver.delete(self._probe_key), _FAREWELL_SECONDS)
         await self._driver.close()
 
     def objection(self, key: str) -> str | None:
@@ -87,11 +101,22 @@ class Store:
 
     async def probe(self) -> None:
         """Fail unless the store takes writes."""
-        await self._call(self._driver.probe)
+        begun_before = self._probes
+
+        async def probe() -> None:
+            async with self._probing:
+                if self._last_good_probe <= begun_before:
+                    self._probes += 1
+                    await self._driver.touch(self._probe_key)
+                    self._last_good_probe = self._probes
+
+        await self._call(probe)
 
     async def tidy(self) -> None:
         """Remove the scraps of writes that were killed long ago."""
         await self._call(self._driver.tidy)
+        stale = time.time() - _PROBE_KEPT_SECONDS
+        await self.delete_many([probe.key async for probe in self.list(_PROBES) if probe.modified_at < stale])
 
     async def _call(self, request: Callable[[], Awaitable[T]], size: int = 0) -> T:
         try:

@@ -60,7 +60,8 @@ class Upload:
     async def add(self, data: bytes | AsyncIterable[bytes]) -> Content:
         if isinstance(data, bytes) and len(data) <= CHUNK_BYTES:
             return (await self.add_many([data]))[0]
-        whole, hashes, size = hashlib.sha256(), [], 0
+        whole, size = hashlib.sha256(), 0
+        hashes: list[bytes] = []
 
         def hash_whole(chunks: list[bytes]) -> None:
             for chunk in chunks:
@@ -90,9 +91,9 @@ class Upload:
                 contents.append(Content(sha256, len(data)))
         return contents
 
-    async def flush(self) -> None:
-        """Wait until all that was added is in the store."""
-        self._send_waiting(last=True)
+    async def flush(self, *, committing: bool = False) -> None:
+        """Wait until all that was added is in the store. If `committing`, `settle` must follow soon."""
+        self._send_waiting(last=committing)
         await self._drain(0)
 
     def settle(self, session: Session, needed: Mapping[bytes, int]) -> None:

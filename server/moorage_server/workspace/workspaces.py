@@ -18,6 +18,8 @@ from moorage_server.workspace.core import Core
 from moorage_server.workspace.log import lifecycle
 from moorage_server.workspace.model import Author, WorkspaceInfo
 from moorage_server.workspace.settings import WorkspaceSettings
+from moorage_server.workspace.upkeep.check import Check, Checked
+from moorage_server.workspace.upkeep.recovery import Recovered, Recovery
 from moorage_server.workspace.upkeep.retention import OldestNeeded
 from moorage_server.workspace.upkeep.schedule import Upkeep
 from moorage_server.workspace.view import PAGE, check_limit
@@ -48,6 +50,13 @@ class Workspaces:
 
     async def close(self) -> None:
         await self.store.close()
+
+    async def recover(self, *, accept_loss: bool = False) -> Recovered:
+        """Rebuild the index from the store. No server may be writing."""
+        return await Recovery(self._core, accept_loss=accept_loss).run()
+
+    async def check(self) -> Checked:
+        return await Check(self._core).run()
 
     def protect(self, oldest_needed: OldestNeeded) -> None:
         """Ask this, before a workspace's revisions expire, for the oldest one that is still in use."""

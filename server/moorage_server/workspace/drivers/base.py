@@ -4,8 +4,6 @@ from collections.abc import AsyncIterable, AsyncIterator
 from dataclasses import dataclass
 from typing import Protocol
 
-PROBE_KEY = ".moorage/probe"
-
 
 @dataclass(frozen=True, slots=True)
 class StoredObject:
@@ -45,7 +43,8 @@ class Driver(Protocol):
 
     def list(self, directory: str) -> AsyncIterator[list[StoredObject]]: ...
 
-    async def probe(self) -> None: ...
+    async def touch(self, key: str) -> None:
+        """Write an empty object, which need not be durable."""
 
     async def tidy(self) -> None: ...
 

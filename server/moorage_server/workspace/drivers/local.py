@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 
 from fsspec.implementations.local import LocalFileSystem
 
-from moorage_server.workspace.drivers.base import PROBE_KEY, NoSuchObject, StoredObject
+from moorage_server.workspace.drivers.base import NoSuchObject, StoredObject
 from moorage_server.workspace.tasks import batched
 
 _INCOMING = ".moorage/incoming"
@@ -58,7 +58,7 @@ class LocalDriver:
 
     async def get(self, key: str, start: int, end: int | None) -> bytes:
         with self._missing_as_such():
-            return await asyncio.to_thread(self._fs.cat_file, self._path(key), start, end)
+            return bytes(await asyncio.to_thread(self._fs.cat_file, self._path(key), start, end))
 
     async def stat(self, key: str) -> StoredObject:
         with self._missing_as_such():
@@ -84,18 +84,19 @@ class LocalDriver:
         while page := await asyncio.to_thread(next, pages, None):
             yield page
 
-    async def probe(self) -> None:
-        def probe() -> None:
-            self._make_directory(self._path(os.path.dirname(PROBE_KEY)))
-            self._fs.touch(self._path(PROBE_KEY))
+    async def touch(self, key: str) -> None:
+        def touch() -> None:
+            self._make_directory(os.path.dirname(self._path(key)))
+            self._fs.touch(self._path(key))
 
-        await asyncio.to_thread(probe)
+        await asyncio.to_thread(touch)
 
     async def tidy(self) -> None:
         async for page in self.list(_INCOMING):
             for stored in page:
                 if stored.modified_at < time.time() - _SCRAP_SECONDS:
-                    await self.delete(stored.key)
+                    with contextlib.suppress(FileNotFoundError):
+                        await asyncio.to_thread(self._fs.rm_file, self._path(stored.key))
 
     async def close(self) -> None:
         """Nothing is held open."""

@@ -11,10 +11,10 @@ from collections.abc import AsyncIterable, AsyncIterator, Coroutine
 from typing import Any, TypeVar
 
 from aiohttp import ClientError as HttpError
-from botocore.exceptions import BotoCoreError, ClientError
+from botocore.exceptions import BotoCoreError, ClientError  # type: ignore[import-untyped]
 from s3fs import S3FileSystem
 
-from moorage_server.workspace.drivers.base import PROBE_KEY, NoSuchObject, StoredObject
+from moorage_server.workspace.drivers.base import NoSuchObject, StoredObject
 
 T = TypeVar("T")
 _PART_BYTES = 8 * 2**20
@@ -54,7 +54,8 @@ class S3Driver:
         return "it holds a backslash or a control character" if _UNSAFE.search(key) else None
 
     async def put(self, key: str, data: bytes) -> str:
-        return str((await self._request("put_object", key, Body=data))["ETag"])
+        reply = await self._place("put_object", key, Body=data)
+        return str(reply["ETag"])
 
     async def create(self, key: str, data: bytes) -> bool:
         try:
@@ -78,7 +79,7 @@ class S3Driver:
                     "upload_part", key, UploadId=upload_id, PartNumber=number, Body=body
                 )
                 parts.append({"PartNumber": number, "ETag": reply["ETag"]})
-            await self._request(
+            await self._place(
                 "complete_multipart_upload", key, UploadId=upload_id, MultipartUpload={"Parts": parts}
             )
         except BaseException:
@@ -134,8 +135,8 @@ class S3Driver:
                 return
             query["ContinuationToken"] = reply["NextContinuationToken"]
 
-    async def probe(self) -> None:
-        await self.put(PROBE_KEY, b"")
+    async def touch(self, key: str) -> None:
+        await self.put(key, b"")
 
     async def tidy(self) -> None:
         """Only `put_stream` leaves scraps, and `abort_streams` removes them."""
@@ -143,6 +144,25 @@ class S3Driver:
     async def close(self) -> None:
         if self._fs._s3 is not None:
             await self._on_io_thread(self._fs._s3.close())
+
+    async def _place(self, method: str, key: str, **arguments: Any) -> dict[str, Any]:
+        """SeaweedFS keeps directories that have become empty, and fails on an object in the place of one."""
+        try:
+            return await self._request(method, key, **arguments)
+        except OSError as error:
+            if _code(error) != "InternalError" or not await self._prune(key + "/"):
+                raise
+        return await self._request(method, key, **arguments)
+
+    async def _prune(self, directory: str) -> bool:
+        reply = await self._request("list_objects_v2", Prefix=self._prefix + directory, Delimiter="/")
+        if any(item["Key"] != self._prefix + directory for item in reply.get("Contents", ())):
+            return False
+        for below in reply.get("CommonPrefixes", ()):
+            if not await self._prune(below["Prefix"].removeprefix(self._prefix)):
+                return False
+        await self.delete(directory)
+        return True
 
     async def _request(self, method: str, key: str | None = None, **arguments: Any) -> dict[str, Any]:
         if key is not None:

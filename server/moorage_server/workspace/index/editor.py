@@ -56,7 +56,6 @@ class Editor:
 
     def restore(self, old: Tree, path: bytes) -> None:
         """Make `path`, and all under it, as it is in `old`."""
-        path = Draft(old).resolve(path, follow_last=False) if self.draft.get(path) is None else path
         if old.get(path) is None and self.draft.tree.get(path) is None:
             raise refusals.not_found(path)
         for above in reversed(list(ancestors(path))):

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import msgspec
 from sqlalchemy import bindparam, insert
 from sqlmodel import Session, col, select
 
@@ -14,8 +15,14 @@ from moorage_server.errors import OutOfRange
 from moorage_server.workspace.formats import StoredEntry, load_entry, seal, store_entry, unseal
 
 _CACHED_NODES = 1000  # about 40 MB of full leaves
-_Stored = tuple[int, list[StoredEntry], list[bytes], list[bytes]]
 _LOAD = select(NodeRow.id, NodeRow.data).where(col(NodeRow.id).in_(bindparam("ids", expanding=True)))
+
+
+class _Stored(msgspec.Struct, array_like=True):
+    height: int
+    entries: list[StoredEntry]
+    keys: list[bytes]
+    children: list[bytes]
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,15 +35,17 @@ class Node:
 
     def encode(self) -> bytes:
         if self.height:
-            return seal((self.height, [], self.keys, self.values))
-        return seal((0, [store_entry(entry) for entry in self.values], [], []))
+            return seal(_Stored(self.height, [], self.keys, self.values))
+        return seal(_Stored(0, [store_entry(entry) for entry in self.values], [], []))
 
     @staticmethod
     def decode(data: bytes) -> "Node":
-        height, entries, keys, children = unseal(data, _Stored, "the index")
-        if height:
-            return Node(height, keys, children)
-        return Node(0, [stored[0] for stored in entries], [load_entry(stored) for stored in entries])
+        stored = unseal(data, _Stored, "the index")
+        if stored.height:
+            return Node(stored.height, stored.keys, stored.children)
+        return Node(
+            0, [entry[0] for entry in stored.entries], [load_entry(entry) for entry in stored.entries]
+        )
 
 
 class NodeCache:
@@ -71,6 +80,7 @@ class Nodes:
         self._session = session
         self._cache = cache
         self._writing = writing
+        self.unsaved: dict[bytes, Node] = {}
         self.release()
 
     def release(self) -> None:
@@ -79,7 +89,7 @@ class Nodes:
 
     def load(self, node_id: bytes, next_ids: Sequence[bytes] = ()) -> Node:
         """If the node must be fetched, those of `next_ids` come along."""
-        if (node := self._cache.get(node_id)) is not None:
+        if (node := self._cache.get(node_id) or self.unsaved.get(node_id)) is not None:
             return node
         wanted = [node_id, *(other for other in next_ids if self._cache.get(other) is None)]
         rows = self._session.connection().execute(_LOAD, {"ids": wanted}).all()

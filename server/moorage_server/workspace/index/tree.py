@@ -86,9 +86,8 @@ class Tree:
     def diff(self, new: "Tree", span: Span = EVERYTHING) -> Iterator[Change]:
         """What turns this tree into `new`, in order. Shared nodes are never opened."""
         end: _Item = (_END, -1, None)
-        old_items, new_items = (
-            [end, (b"", _ABOVE_ALL, root)] if root else [end] for root in (self.root, new.root)
-        )
+        old_items: list[_Item] = [end, (b"", _ABOVE_ALL, self.root)] if self.root else [end]
+        new_items: list[_Item] = [end, (b"", _ABOVE_ALL, new.root)] if new.root else [end]
         while True:
             (old_key, old_height, old), (new_key, new_height, value) = old_items[-1], new_items[-1]
             if old_key == new_key and old == value:

@@ -46,7 +46,7 @@ class Binding:
     def __init__(self, database: Database, store: Store) -> None:
         self._database = database
         self._store = store
-        self._problem = ""
+        self.problem = ""
         self._checked_at = 0.0
 
     async def open(self) -> None:
@@ -66,7 +66,7 @@ class Binding:
             if await read_marker(self._store) is None and not await list_descriptors(self._store):
                 await self._store.create(MARKER_KEY, msgspec.json.encode(Marker(FORMAT, row.token)))
         self._conclude(await self._compare_markers())
-        if not row.confirmed and not self._problem:
+        if not row.confirmed and not self.problem:
             await self._database.write(confirm)
 
     async def survey(self) -> None:
@@ -74,11 +74,11 @@ class Binding:
         self._conclude(await self._compare_markers() or await self._compare_logs())
 
     async def require(self) -> None:
-        if self._problem and time.monotonic() > self._checked_at + _RECHECK_SECONDS:
+        if self.problem and time.monotonic() > self._checked_at + _RECHECK_SECONDS:
             self._checked_at = time.monotonic()
             await self.survey()  # recovery may have run since
-        if self._problem:
-            raise self.refuse(self._problem)
+        if self.problem:
+            raise self.refuse(self.problem)
 
     def refuse(self, problem: str) -> FailedPrecondition:
         self._conclude(problem)
@@ -89,9 +89,9 @@ class Binding:
         )
 
     def _conclude(self, problem: str) -> None:
-        if problem and problem != self._problem:
+        if problem and problem != self.problem:
             log.error("writes are refused until `moorage admin recover` has run: %s", problem)
-        self._problem, self._checked_at = problem, time.monotonic()
+        self.problem, self._checked_at = problem, time.monotonic()
 
     async def _compare_markers(self) -> str:
         marker = await read_marker(self._store)

@@ -59,7 +59,7 @@ class Commit:
         core = self.core
         upload = self.upload or Upload(core, self.place.family)
         # Upload before the index changes: a crash here leaves garbage to collect, never a missing file.
-        await upload.flush()
+        await upload.flush(committing=True)
         await (core.binding.require() if upload.reached_store else core.require_writable())
         try:
             async with core.commit_locks[self.place.id]:
@@ -91,7 +91,7 @@ class Commit:
         if isinstance(prepared := await self.core.database.read(prepare), dict):
             return prepared, None
         plan, batch = prepared
-        if not plan.steps and self.request is None and self.guard is None:
+        if not (plan.steps or self.request or self.guard or upload.reached_store):
             return plan.result | {"revision": batch.number}, None
         with upload.settling():
             try:

@@ -39,7 +39,7 @@ def for_restore(revision: int, paths: Sequence[bytes], rules: PathRules, now_ns:
         tree.nodes.release()
         if paths and all(paths):
             editor = Editor(tree, rules, now_ns)
-            for path in paths:
+            for path in sorted(paths):
                 editor.restore(old, path)
             step = Step("restore", editor.draft.changes())
         else:

@@ -42,7 +42,9 @@ class Publisher:
             if not outbox:
                 return
             await self._binding.require()
-            await for_each(outbox, self._create)
+            # Records first: a fork's descriptor must not be there without its first revision.
+            await for_each((item for item in outbox if item.revision), self._create)
+            await for_each((item for item in outbox if item.version), self._create)
             await self._database.write(lambda session: self._acknowledge(session, workspace_id, outbox))
         with contextlib.suppress(Unavailable):  # the highest version counts, and retention sweeps the rest
             await self._store.delete_many(

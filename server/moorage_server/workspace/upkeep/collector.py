@@ -11,12 +11,11 @@ from dataclasses import dataclass, field
 from sqlmodel import Session, and_, col, delete, exists, or_, select, update
 
 from moorage_server.db.tables.workspace import BlobRow, FamilyRow, NodeRow, PackRow
-from moorage_server.errors import DataLoss
 from moorage_server.workspace.core import Core
 from moorage_server.workspace.formats import Family
 from moorage_server.workspace.log.lifecycle import IDLE_COLLECTION_SECONDS
 from moorage_server.workspace.storage import blobs
-from moorage_server.workspace.storage.packs import begun_at
+from moorage_server.workspace.storage.packs import begun_at, split_hashes
 from moorage_server.workspace.tasks import batched
 from moorage_server.workspace.upkeep.compactor import Compactor
 from moorage_server.workspace.upkeep.marking import mark
@@ -84,19 +83,23 @@ class Collector:
 
     def _judge(self, session: Session, family: Family, now: float) -> _Verdict:
         epoch = session.get_one(FamilyRow, family.id).epoch
-        marks = mark(session, family.id)
-        if marks.missing_nodes:
-            raise DataLoss(
-                "INDEX_DAMAGED", f"the index of {family.id} lacks nodes: run `moorage admin recover`"
-            )
+        content: set[bytes] = set()
+        reached = mark(session, family.id, lambda entry: content.add(entry.sha256))
+        packs = select(PackRow.id).where(PackRow.family_id == family.id)
+        lists = select(BlobRow.sha256, BlobRow.chunks).where(
+            col(BlobRow.pack_id).in_(packs), BlobRow.length == 0
+        )
+        for sha256, chunks in session.exec(lists).all():
+            if sha256 in content:
+                content.update(split_hashes(chunks))
         # A new tree is only ever made from a kept one, so a node that none reaches can go at once.
         nodes = session.exec(select(NodeRow.id).where(NodeRow.family_id == family.id))
-        verdict = _Verdict(epoch, [node_id for node_id in nodes if node_id not in marks.nodes])
+        verdict = _Verdict(epoch, [node_id for node_id in nodes if node_id not in reached])
         grace = self._core.settings.collection_grace_seconds
-        for pack_id in session.exec(select(PackRow.id).where(PackRow.family_id == family.id)).all():
+        for pack_id in session.exec(packs).all():
             held = select(BlobRow.sha256, BlobRow.condemned_at).where(BlobRow.pack_id == pack_id)
             for sha256, condemned_at in session.exec(held):
-                if sha256 in marks.content:
+                if sha256 in content:
                     if condemned_at is not None:
                         verdict.spared.append(sha256)
                 elif condemned_at is not None and condemned_at + grace <= now:

@@ -3,7 +3,6 @@
 Recovery replays records. So before one goes, each revision that stays and rests on it gets a checkpoint.
 """
 
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -18,7 +17,6 @@ from moorage_server.workspace.log.binding import list_descriptors
 from moorage_server.workspace.log.publisher import queue_descriptor
 
 OldestNeeded = Callable[[Session, str], int | None]
-_LOG_OBJECT = re.compile(r"(\d+)\.(record|checkpoint)")
 
 
 @dataclass(frozen=True, slots=True)
@@ -173,13 +171,13 @@ class Retention:
             return
         # No descriptor in the store may still name what is about to go, not even a fork's.
         await self._core.publisher.flush_all()
-        log = catalog.place_of(row).log
+        place = catalog.place_of(row)
+        listed = {
+            s.key: found[0] async for s in self._core.store.list(place.log) if (found := place.parse(s.key))
+        }
         await self._core.store.delete_many(
-            [
-                stored.key
-                async for stored in self._core.store.list(log)
-                if (match := _LOG_OBJECT.fullmatch(stored.key[len(log) + 1 :]))
-                and (row.purged or (int(match[1]) < row.oldest and int(match[1]) not in kept))
-            ]
+            key
+            for key, number in listed.items()
+            if row.purged or (number < row.oldest and number not in kept)
         )
         await self._core.database.write(done)

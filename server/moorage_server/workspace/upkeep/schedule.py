@@ -1,12 +1,9 @@
 """When each kind of upkeep runs. A failure is logged, and the work comes round again."""
 
 import asyncio
-import contextlib
-import logging
 import time
-from collections.abc import Iterator
 
-from moorage_server.errors import Failure
+from moorage_server.tasks import surviving
 from moorage_server.workspace.core import Core
 from moorage_server.workspace.log.lifecycle import UPKEEP_TOPIC
 from moorage_server.workspace.log.publisher import MIRROR_TOPIC
@@ -16,8 +13,6 @@ from moorage_server.workspace.upkeep.compactor import Compactor
 from moorage_server.workspace.upkeep.mirror import Mirror
 from moorage_server.workspace.upkeep.mirror_rows import Ledger
 from moorage_server.workspace.upkeep.retention import Retention
-
-log = logging.getLogger(__name__)
 
 _PUBLISH_SECONDS = 1.0
 _MIRROR_PAUSE_SECONDS = 0.2  # lets a burst of commits share one pass
@@ -46,10 +41,10 @@ class Upkeep:
         await self._core.binding.require()
         await self.mirror.review()
         for workspace_id in {*await self.retention.due(), *await self.retention.deleted()}:
-            with _logged(f"expiring revisions of {workspace_id}"):
+            with surviving(f"expiring revisions of {workspace_id}"):
                 await self.retention.expire(workspace_id)
         for family in await self.collector.due():
-            with _logged(f"collecting {family.id}"):
+            with surviving(f"collecting {family.id}"):
                 await self.collector.collect(family)
         await self.retention.sweep_descriptors()
         await self._core.store.tidy()
@@ -59,16 +54,15 @@ class Upkeep:
         began_at = self._core.clock()
         deleted = await self.retention.deleted()
         crowded = await self.compactor.due(self._compacted_at - _GLANCE_SECONDS)
-        if deleted or crowded:
+        if (deleted or crowded) and not self._core.binding.problem:
             async with claim(self._core.database, "glance") as chore:
                 if chore is None:
                     return
-                await self._core.binding.require()
                 for workspace_id in deleted:
-                    with _logged(f"purging {workspace_id}"):
+                    with surviving(f"purging {workspace_id}"):
                         await self.retention.expire(workspace_id)
                 for family in crowded:
-                    with _logged(f"compacting {family.id}"):
+                    with surviving(f"compacting {family.id}"):
                         await self.compactor.compact(family)
         self._compacted_at = began_at
 
@@ -76,10 +70,10 @@ class Upkeep:
         """Finish the commits whose callers died, left or met an outage."""
         earlier: set[tuple[str, str]] = set()
         while True:
-            with _logged("publishing"):
+            with surviving("publishing"):
                 waiting = await self._core.publisher.waiting()
                 for workspace_id in {workspace_id for workspace_id, _ in waiting & earlier}:
-                    with _logged(f"publishing {workspace_id}"):
+                    with surviving(f"publishing {workspace_id}"):
                         await self._core.publisher.flush(workspace_id)
                 earlier = waiting
             await asyncio.sleep(_PUBLISH_SECONDS)
@@ -89,8 +83,7 @@ class Upkeep:
 
         async def catch_up(ledger: Ledger) -> None:
             pause = _RETRY_SECONDS
-            with _logged(f"mirroring {ledger.tenant}/{ledger.name}"):
-                await self._core.binding.require()
+            with surviving(f"mirroring {ledger.tenant}/{ledger.name}"):
                 if await self.mirror.catch_up(ledger):
                     pause = 0
             working.discard(ledger)
@@ -102,8 +95,8 @@ class Upkeep:
         with self._core.database.signals.watch(MIRROR_TOPIC) as wakeup:
             async with asyncio.TaskGroup() as group:
                 while True:
-                    with _logged("mirroring"):
-                        for ledger in await self.mirror.behind():
+                    with surviving("mirroring"):
+                        for ledger in [] if self._core.binding.problem else await self.mirror.behind():
                             if ledger not in busy and len(working) < _MIRRORS_AT_ONCE:
                                 busy.add(ledger)
                                 working.add(ledger)
@@ -114,7 +107,7 @@ class Upkeep:
     async def _spare_uploads(self) -> None:
         while True:
             await asyncio.sleep(max(self._core.settings.collection_grace_seconds / 4, 1))
-            with _logged("sparing uploads"):
+            with surviving("sparing uploads"):
                 await self.collector.spare_uploads()
 
     async def _tidy(self) -> None:
@@ -122,7 +115,7 @@ class Upkeep:
         next_sweep = time.monotonic()
         with self._core.database.signals.watch(UPKEEP_TOPIC) as wakeup:
             while True:
-                with _logged("upkeep"):
+                with surviving("upkeep"):
                     if time.monotonic() >= next_sweep:
                         next_sweep = time.monotonic() + min(
                             interval, 6 * _GLANCE_SECONDS
@@ -132,14 +125,3 @@ class Upkeep:
                         next_sweep = time.monotonic() + interval
                     await self.glance()
                 await wakeup.wait(min(interval, _GLANCE_SECONDS))
-
-
-@contextlib.contextmanager
-def _logged(work: str) -> Iterator[None]:
-    try:
-        yield
-    except Failure as failure:
-        if failure.reason != "RECOVERY_NEEDED":  # said once, when it was found
-            log.warning("%s failed, and will be tried again: %s", work, failure.message)
-    except Exception:
-        log.exception("%s failed, and will be tried again", work)

@@ -1,0 +1,92 @@
+"""`moorage admin`: work on the store and the database themselves, with no server between."""
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, TypeVar
+
+import click
+
+from moorage_server.cli.options import with_settings
+from moorage_server.settings import Settings
+
+if TYPE_CHECKING:
+    from moorage_server.workspace.workspaces import Workspaces
+
+T = TypeVar("T")
+_SETTINGS = ["home", "store", "database", "store_timeout_seconds"]
+
+
+@click.group(context_settings={"max_content_width": 110})
+def admin() -> None:
+    """Verify or rebuild an installation. These commands take the server's settings."""
+
+
+@admin.command()
+@click.option(
+    "--accept-loss", is_flag=True, help="Go on without what is damaged, and set those objects aside."
+)
+@with_settings(_SETTINGS)
+def recover(settings: Settings, accept_loss: bool) -> None:
+    """Rebuild every workspace from the store, into an empty or a restored database.
+
+    Stop the servers first. Afterwards the store belongs to this database, and refuses any other.
+
+    \b
+      moorage admin recover --store s3://bucket/moorage --database postgresql://db/moorage
+    """
+    from moorage_server.workspace.formats import SET_ASIDE
+
+    report = _run(settings, lambda workspaces: workspaces.recover(accept_loss=accept_loss))
+    for problem in report.problems:
+        click.echo(problem, err=True)
+    if not report.complete:
+        raise click.ClickException(
+            "the store is damaged, so writes stay refused. What could be rebuilt can be read. Put those objects"
+            " back and run this again, or run it with --accept-loss"
+        )
+    if report.set_aside:
+        click.echo(f"Moved {_count(len(report.set_aside), 'unusable object')} to {SET_ASIDE}/.")
+    click.echo(
+        f"Recovered {_count(report.workspaces, 'workspace')} and {_count(report.revisions, 'revision')}."
+    )
+
+
+@admin.command()
+@with_settings(_SETTINGS)
+def check(settings: Settings) -> None:
+    """Read every kept revision's content and records, and verify their hashes and references.
+
+    Servers may be running. Exits with 1 if anything is wrong.
+    """
+    report = _run(settings, lambda workspaces: workspaces.check())
+    for problem in report.problems:
+        click.echo(problem)
+    click.echo(
+        f"Checked {_count(report.workspaces, 'workspace')}, {_count(report.revisions, 'revision')} and"
+        f" {_count(report.files, 'distinct file')} ({report.bytes:,} bytes): {_count(len(report.problems), 'problem')}."
+    )
+    if report.problems:
+        raise SystemExit(1)
+
+
+def _run(settings: Settings, work: "Callable[[Workspaces], Awaitable[T]]") -> T:
+    # Imported late, so that --help is quick.
+    from moorage_server.db.database import Database
+    from moorage_server.db.migrate import migrate
+    from moorage_server.workspace.workspaces import Workspaces
+
+    async def run() -> T:
+        async with contextlib.AsyncExitStack() as stack:
+            database = Database(settings.database)
+            stack.push_async_callback(database.close)
+            workspaces = Workspaces(database, settings)
+            stack.push_async_callback(workspaces.close)
+            await database.write(migrate)
+            return await work(workspaces)
+
+    return asyncio.run(run())
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,74 @@
+"""The B-tree against a dictionary, with nodes so small that a few entries make it deep."""
+
+import random
+
+import pytest
+
+from moorage_server.workspace.index import tree as trees
+from moorage_server.workspace.index.nodes import Node
+from moorage_server.workspace.index.tree import Span, Tree
+from moorage_server.workspace.model import Change
+from moorage_server.workspace.paths import parent
+from tests.workspace.harness import directory
+
+
+class StoredNodes:
+    def __init__(self):
+        self.encoded, self.loads = {}, 0
+
+    def load(self, node_id, _next_ids=()):
+        self.loads += 1
+        return Node.decode(self.encoded[node_id])
+
+
+def edited(tree, edits):
+    root, fresh = tree.apply(sorted(edits.items()))
+    tree.nodes.encoded |= {node_id: node.encode() for node_id, node in fresh.items()}
+    return Tree(tree.nodes, root)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_it_agrees_with_a_dictionary(seed, monkeypatch):
+    monkeypatch.setattr(trees, "FANOUT", 4 + 2 * seed)
+    rng = random.Random(seed)
+
+    def path():
+        return "/".join(rng.choices(["a", "a.", "a0", "b", "\u00ff"], k=rng.randint(1, 4))).encode()
+
+    versions = [(Tree(StoredNodes(), b""), {})]
+    for step in range(60):
+        tree, model = rng.choice(versions[-3:])
+        edits = {
+            (p := path()): directory(p.decode(), mtime_ns=step) for _ in range(rng.choice([0, 1, 5, 200]))
+        }
+        edits |= dict.fromkeys(
+            [path(), *rng.sample(sorted(model), int(len(model) * rng.choice([0, 0, 0.5, 0.95, 1])))]
+        )
+        tree, model = edited(tree, edits), {p: e for p, e in sorted((model | edits).items()) if e}
+        versions.append((tree, model))
+
+        top, after = rng.choice([b"", b"a", b"a/a0"]), rng.choice([b"", path()])
+        span = Span.under(top).after(after)
+        assert list(tree.scan()) == list(model.values())
+        assert list(tree.scan(span)) == [e for p, e in model.items() if span.start <= p < span.stop]
+        assert list(tree.children(top, after)) == [
+            e for p, e in model.items() if parent(p) == top and p > after
+        ]
+        assert all(tree.get(p) == model.get(p) for p in list(edits)[:20])
+        other, theirs = rng.choice(versions)
+        changes = [Change(p, theirs.get(p), model.get(p)) for p in sorted(theirs | model)]
+        changes = [change for change in changes if change.before != change.after]
+        assert list(other.diff(tree)) == changes
+        assert list(other.diff(tree, span)) == [c for c in changes if span.start <= c.path < span.stop]
+
+
+def test_work_follows_what_changed_and_not_the_size_of_the_tree():
+    nodes = StoredNodes()
+    paths = ["d0", "d1", *(f"d{number % 2}/f{number}" for number in range(50_000))]
+    large = edited(Tree(nodes, b""), {path.encode(): directory(path) for path in paths})
+    stored = len(nodes.encoded)
+    changed = edited(large, {b"d1/f777": None})
+    assert [change.path for change in large.diff(changed)] == [b"d1/f777"]
+    assert [entry.path for entry in changed.children(b"")] == [b"d0", b"d1"]
+    assert len(nodes.encoded) == stored + 3
+    assert nodes.loads < 25
