@@ -31,6 +31,22 @@ def upgrade() -> None:
         batch_op.create_index(batch_op.f("ix_attachment_conversation_id"), ["conversation_id"], unique=False)
 
     op.create_table(
+        "audit",
+        sa.Column("id", sa.String(), nullable=False),
+        sa.Column("created_at", sa.Float(), nullable=False),
+        sa.Column("principal", sa.String(), nullable=False),
+        sa.Column("tenant", sa.String(), nullable=False),
+        sa.Column("action", sa.String(), nullable=False),
+        sa.Column("target", sa.String(), nullable=False),
+        sa.Column("outcome", sa.String(), nullable=False),
+        sa.Column("details", sa.JSON(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    with op.batch_alter_table("audit", schema=None) as batch_op:
+        batch_op.create_index(batch_op.f("ix_audit_created_at"), ["created_at"], unique=False)
+        batch_op.create_index("ix_audit_listing", ["tenant", "created_at"], unique=False)
+
+    op.create_table(
         "blob",
         sa.Column("sha256", sa.LargeBinary(), nullable=False),
         sa.Column("family_id", sa.String(), nullable=False),
@@ -46,6 +62,13 @@ def upgrade() -> None:
     with op.batch_alter_table("blob", schema=None) as batch_op:
         batch_op.create_index(batch_op.f("ix_blob_pack_id"), ["pack_id"], unique=False)
 
+    op.create_table(
+        "budget",
+        sa.Column("tenant", sa.String(), nullable=False),
+        sa.Column("cpu", sa.Float(), nullable=True),
+        sa.Column("memory_mb", sa.BigInteger(), nullable=True),
+        sa.PrimaryKeyConstraint("tenant"),
+    )
     op.create_table(
         "chore",
         sa.Column("name", sa.String(), nullable=False),
@@ -343,6 +366,40 @@ def upgrade() -> None:
         sa.Column("confirmed", sa.Boolean(), nullable=False),
         sa.PrimaryKeyConstraint("id"),
     )
+    op.create_table(
+        "tenant",
+        sa.Column("name", sa.String(), nullable=False),
+        sa.Column("created_at", sa.Float(), nullable=False),
+        sa.PrimaryKeyConstraint("name"),
+    )
+    op.create_table(
+        "token",
+        sa.Column("id", sa.String(), nullable=False),
+        sa.Column("name", sa.String(), nullable=False),
+        sa.Column("tenant", sa.String(), nullable=False),
+        sa.Column("role", sa.String(), nullable=False),
+        sa.Column("read_only", sa.Boolean(), nullable=False),
+        sa.Column("workspace", sa.String(), nullable=False),
+        sa.Column("creator", sa.String(), nullable=False),
+        sa.Column("created_at", sa.Float(), nullable=False),
+        sa.Column("expires_at", sa.Float(), nullable=True),
+        sa.Column("revoked_at", sa.Float(), nullable=True),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    with op.batch_alter_table("token", schema=None) as batch_op:
+        batch_op.create_index(batch_op.f("ix_token_expires_at"), ["expires_at"], unique=False)
+        batch_op.create_index("ix_token_listing", ["tenant", "created_at"], unique=False)
+        batch_op.create_index(batch_op.f("ix_token_revoked_at"), ["revoked_at"], unique=False)
+
+    op.create_table(
+        "token_secret",
+        sa.Column("sha256", sa.LargeBinary(), nullable=False),
+        sa.Column("token_id", sa.String(), nullable=False),
+        sa.PrimaryKeyConstraint("sha256"),
+    )
+    with op.batch_alter_table("token_secret", schema=None) as batch_op:
+        batch_op.create_index(batch_op.f("ix_token_secret_token_id"), ["token_id"], unique=False)
+
     op.create_table(
         "tool_call",
         sa.Column("conversation_id", sa.String(), nullable=False),
