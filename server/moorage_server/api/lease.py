@@ -101,7 +101,7 @@ class LeaseService(LeaseServiceServicer):
         return pb.ListLeasesResponse(
             leases=[lease_message(*item) for item in page],
             next_page_token=token,
-            budget=size_message(self._leases.budget.total),
+            budget=size_message(await self._leases.total()),
             held=size_message(await self._leases.held()),
         )
 

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
+from sqlalchemy import event
 from sqlalchemy.exc import DBAPIError, InterfaceError, OperationalError
 from sqlmodel import Session
 
@@ -23,6 +24,11 @@ _ATTEMPTS = 5
 def notify(session: Session, *topics: str) -> None:
     """Wake the watchers of these topics, on every replica, if this transaction commits."""
     session.info.setdefault("topics", set()).update(topics)
+
+
+def after_commit(session: Session, action: Callable[[], object]) -> None:
+    """For logs and metrics, which must not tell of what was rolled back. It runs on the transaction's thread."""
+    event.listen(session, "after_commit", lambda _session: action())
 
 
 class Database:

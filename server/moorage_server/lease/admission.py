@@ -1,12 +1,17 @@
 """Grants capacity to the queue, inside a transaction."""
 
+import functools
+
 from sqlmodel import Session, col, func, select, tuple_
 
-from moorage_server.db.database import notify
+from moorage_server.db.database import after_commit, notify
 from moorage_server.db.dialects import lock
+from moorage_server.db.tables.access import BudgetRow
 from moorage_server.db.tables.sandbox import LeaseRow, LeaseState
+from moorage_server.errors import ResourceExhausted
 from moorage_server.identity import new_id
 from moorage_server.lease.budget import Budget, Size
+from moorage_server.observe import metrics
 from moorage_server.sandbox.lifecycle import HAS_MACHINE, move
 
 
@@ -22,6 +27,26 @@ def size_of(lease: LeaseRow) -> Size:
 def lock_admission(session: Session) -> None:
     """Take this before any lease's row lock, in every transaction that makes or grants leases."""
     lock(session, "admission")
+
+
+def in_force(session: Session, budget: Budget) -> Budget:
+    """The settings' budget with what an operator has stored, on which all replicas agree."""
+    rows = session.exec(select(BudgetRow.tenant, BudgetRow.cpu, BudgetRow.memory_mb))
+    return Budget(
+        budget.settings, {tenant: Size(cpu or 0, memory_mb or 0) for tenant, cpu, memory_mb in rows}
+    )
+
+
+def check_queue(session: Session, lease: LeaseRow, limit: int) -> None:
+    queued = select(func.count()).where(
+        LeaseRow.state == LeaseState.REQUESTED, LeaseRow.tenant == lease.tenant
+    )
+    if lease.state == LeaseState.REQUESTED and session.exec(queued).one() > limit:
+        raise ResourceExhausted(
+            "LIMIT_EXCEEDED",
+            f"tenant_max_queued_leases ({limit}) are waiting already: release some, or try later",
+            limit="tenant_max_queued_leases",
+        )
 
 
 def held_by_tenant(session: Session) -> dict[str, Size]:
@@ -57,6 +82,7 @@ def admit(session: Session, budget: Budget, replica_id: str, now: float) -> None
     for lease, size in budget.admit(
         held_by_tenant(session), ((row, row.tenant, size_of(row)) for row in queue)
     ):
+        after_commit(session, functools.partial(metrics.QUEUE_WAIT.record, now - lease.changed_at))
         move(session, lease, LeaseState.GRANTED, "ADMITTED", now)
         lease.held_cpu, lease.held_memory_mb, lease.held_gpus = size.cpu, size.memory_mb, size.gpus
         lease.machine_id = new_id("m")

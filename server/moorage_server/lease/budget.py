@@ -44,14 +44,22 @@ class Size:
 
 
 class Budget:
-    def __init__(self, settings: LeaseSettings) -> None:
-        self.total = Size(settings.budget_cpu, settings.budget_memory_mb, settings.budget_gpus)
-        self._per_tenant = self.total.capped(settings.tenant_max_cpu, settings.tenant_max_memory_mb)
-        self._per_lease = self._per_tenant.capped(settings.lease_max_cpu, settings.lease_max_memory_mb)
+    def __init__(self, settings: LeaseSettings, stored: Mapping[str, Size] | None = None) -> None:
+        """`stored` is what an operator set, by tenant and under "" for the total. Its zeros keep the settings."""
+        self.settings = settings
+        self.stored = stored or {}
+        total = Size(settings.budget_cpu, settings.budget_memory_mb, settings.budget_gpus)
+        self.total = self.stored.get("", Size()).or_else(total)
 
-    def clamp(self, size: Size) -> Size:
+    def ceiling(self, tenant: str) -> Size:
+        own, settings = self.stored.get(tenant, Size()), self.settings
+        return self.total.capped(
+            own.cpu or settings.tenant_max_cpu, own.memory_mb or settings.tenant_max_memory_mb
+        )
+
+    def clamp(self, size: Size, tenant: str) -> Size:
         """Cut a size down to one that can be granted, so that no request blocks the queue for ever."""
-        ceiling = self._per_lease
+        ceiling = self.ceiling(tenant).capped(self.settings.lease_max_cpu, self.settings.lease_max_memory_mb)
         return Size(
             min(size.cpu, ceiling.cpu), min(size.memory_mb, ceiling.memory_mb), min(size.gpus, ceiling.gpus)
         )
@@ -77,11 +85,11 @@ class Budget:
         total = sum(held.values(), Size())
         at_ceiling = set()
         for waiter, tenant, asked in queue:
-            size = self.clamp(asked)  # the budget may have shrunk since it asked
+            size = self.clamp(asked, tenant)  # the budget may have shrunk since it asked
             if tenant in at_ceiling:
                 continue
             # Where a tenant has no ceiling of its own, it is the budget that is full, and that blocks all.
-            if self._over_own_ceiling(by_tenant[tenant] + size):
+            if self._over_own_ceiling(by_tenant[tenant] + size, tenant):
                 at_ceiling.add(tenant)
                 continue
             if not (total + size).fits(self.total):
@@ -90,8 +98,8 @@ class Budget:
             by_tenant[tenant] += size
             yield waiter, size
 
-    def _over_own_ceiling(self, size: Size) -> bool:
-        ceiling, total = self._per_tenant, self.total
+    def _over_own_ceiling(self, size: Size, tenant: str) -> bool:
+        ceiling, total = self.ceiling(tenant), self.total
         return (ceiling.cpu < total.cpu and size.cpu > ceiling.cpu + _CPU_ROUNDING) or (
             ceiling.memory_mb < total.memory_mb and size.memory_mb > ceiling.memory_mb
         )

@@ -10,6 +10,7 @@ from sqlmodel import Session, col, or_, select, tuple_
 from moorage_server.clock import Clock
 from moorage_server.db.database import Database
 from moorage_server.db.requests import Request, once
+from moorage_server.db.scope import reachable
 from moorage_server.db.tables.sandbox import LeaseRow, LeaseState
 from moorage_server.errors import FailedPrecondition, NotFound, ResourceExhausted, Unavailable
 from moorage_server.identity import Caller, check_chosen_id
@@ -71,20 +72,24 @@ class Leases:
             lease = acquisition.active_lease(session, caller, asked.key)
             created = lease is None
             wanted = new_size if lease is None else asked.size.or_else(admission.size_of(lease))
-            size = self.budget.clamp(wanted)
+            budget = admission.in_force(session, self.budget)
+            size = budget.clamp(wanted, caller.tenant)
             if lease is None:
                 ttl = asked.ttl or self._settings.lease_ttl_seconds
                 lease = acquisition.create_lease(session, caller, asked, workspace.id, size, ttl, now)
             else:
+                caller.check_reaches(lease.spec["workspace"])
                 acquisition.check_same_spec(lease, asked.spec)
                 acquisition.reuse_lease(session, lease, size, asked.ttl, now)
-            admission.admit(session, self.budget, self._replica_id, now)
+            admission.admit(session, budget, self._replica_id, now)
             if asked.no_queue and lease.state == LeaseState.REQUESTED and lease.machine_id is None:
                 raise ResourceExhausted(
                     "NO_CAPACITY",
-                    f"there is no room now for {size} in the budget of {self.budget.total}: "
+                    f"there is no room now for {size} in the budget of {budget.total}: "
                     "wait for capacity, or release a sandbox",
                 )
+            if created:
+                admission.check_queue(session, lease, self._settings.tenant_max_queued_leases)
             return lease.id, created, size != wanted
 
         def acquire(session: Session) -> Acquired:
@@ -203,6 +208,9 @@ class Leases:
             lambda session: [admission.queue_position(session, row) for row in leases]
         )
 
+    async def total(self) -> Size:
+        return (await self._database.read(lambda session: admission.in_force(session, self.budget))).total
+
     async def held(self) -> Size:
         return sum((await self._database.read(admission.held_by_tenant)).values(), Size())
 
@@ -218,7 +226,7 @@ class Leases:
     ) -> Sequence[LeaseRow]:
         """Leases after a (request time, id), in that order. A released one is listed while it holds capacity."""
         query = select(LeaseRow).where(
-            LeaseRow.tenant == caller.tenant, tuple_(LeaseRow.requested_at, LeaseRow.id) > after
+            reachable(caller, LeaseRow), tuple_(LeaseRow.requested_at, LeaseRow.id) > after
         )
         for key, value in check_labels(labels or {}).items():
             query = query.where(col(LeaseRow.labels)[key].as_string() == value)
@@ -245,7 +253,7 @@ def _forgotten(lease: LeaseRow) -> LeaseRow:
 def _find_lease(session: Session, caller: Caller, id_or_key: str) -> LeaseRow:
     check_chosen_id("lease_id", id_or_key)
     named = or_(LeaseRow.id == id_or_key, LeaseRow.active_key == id_or_key)
-    lease = session.exec(select(LeaseRow).where(LeaseRow.tenant == caller.tenant, named)).first()
+    lease = session.exec(select(LeaseRow).where(reachable(caller, LeaseRow), named)).first()
     if lease is None:
         raise NotFound("LEASE_NOT_FOUND", f"there is no lease {id_or_key!r}")
     return lease

@@ -84,7 +84,8 @@ class Reconciler:
 
     def _take_work(self, session: Session) -> Sequence[Claim]:
         admission.lock_admission(session)
-        admission.admit(session, self._budget, self._replica.id, self._clock())
+        budget = admission.in_force(session, self._budget)
+        admission.admit(session, budget, self._replica.id, self._clock())
         abandoned = select(LeaseRow).where(self._is_abandoned()).limit(_SWEEP)
         for lease in session.exec(abandoned.with_for_update(skip_locked=True)).all():
             admission.claim(session, lease, self._replica.id)

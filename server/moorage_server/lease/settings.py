@@ -23,6 +23,9 @@ class LeaseSettings(BaseModel):
     tenant_max_memory_mb: int | None = Field(
         default=None, gt=0, description="Memory that one tenant may hold."
     )
+    tenant_max_queued_leases: int = Field(
+        default=1000, gt=0, description="One tenant's leases that may wait for capacity."
+    )
     lease_max_cpu: float | None = Field(default=None, gt=0, description="Cores that one lease may hold.")
     lease_max_memory_mb: int | None = Field(default=None, gt=0, description="Memory that one lease may hold.")
     default_cpu: float = Field(default=1, gt=0, description="Cores of a lease that asks for no size.")

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from sqlmodel import Session, col, or_, select
 
 from moorage_server.db.database import notify
+from moorage_server.db.scope import reachable
 from moorage_server.db.tables.sandbox import CommitState, ExecEnd, ExecRow, ExecState, LeaseRow, LeaseState
 from moorage_server.errors import FailedPrecondition, NotFound
 from moorage_server.identity import Caller, check_chosen_id
@@ -34,7 +35,7 @@ def exec_topic(sandbox_id: str, exec_id: str) -> str:
 def find_sandbox(session: Session, caller: Caller, id_or_name: str, *, lock: bool = False) -> LeaseRow:
     check_chosen_id("sandbox_id", id_or_name)
     query = select(LeaseRow).where(
-        LeaseRow.tenant == caller.tenant,
+        reachable(caller, LeaseRow),
         or_(LeaseRow.sandbox_id == id_or_name, LeaseRow.active_key == id_or_name),
     )
     lease = session.exec(query.with_for_update() if lock else query).first()

@@ -35,6 +35,7 @@ class Upload:
 
     def __init__(self, core: Core, family: Family) -> None:
         self.reached_store = False
+        self.size = 0
         self._core = core
         self._family = family
         self._sizes: dict[bytes, int] = {}
@@ -124,6 +125,7 @@ class Upload:
         if not blob.size or blob.sha256 in self._sizes:
             return
         self._sizes[blob.sha256] = blob.size
+        self.size += len(blob.data)
         self._waiting.append(blob)
         self._waiting_bytes += len(blob.data) + len(blob.chunks)
         if self._waiting_bytes >= PACK_BYTES or len(self._waiting) >= PACK_BLOBS:

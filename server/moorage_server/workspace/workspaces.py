@@ -69,8 +69,10 @@ class Workspaces:
         return self._handle(await self._database.read(lambda session: catalog.live(session, workspace_id)))
 
     async def ensure(self, caller: Caller, name: str) -> Workspace:
-        """The workspace of that name, created if absent."""
-        row = await self._ensure(caller.tenant, catalog.check_name(name), hidden=False)
+        """The workspace of that name, created if absent and if the caller may write."""
+        if caller.read_only:
+            return await self.get(caller, name)
+        row = await self._ensure(caller.tenant, _reached(caller, name), hidden=False)
         return self._handle(row, caller.principal)
 
     async def ensure_hidden(self, tenant: str, key: str) -> Workspace:
@@ -78,7 +80,7 @@ class Workspaces:
         return self._handle(await self._ensure(tenant, check_chosen_id("key", key), hidden=True))
 
     async def create(self, caller: Caller, name: str, *, request_id: str = "") -> Workspace:
-        request = Request.of(caller.tenant, request_id, "create_workspace", catalog.check_name(name))
+        request = Request.of(caller.tenant, request_id, "create_workspace", _reached(caller, name))
 
         def create(session: Session) -> WorkspaceRow:
             lifecycle.require_free(session, caller.tenant, name)
@@ -96,9 +98,7 @@ class Workspaces:
         request_id: str = "",
     ) -> Workspace:
         """A new workspace whose revision 1 is that revision of the source. Nothing is copied."""
-        request = Request.of(
-            caller.tenant, request_id, "fork", source_name, catalog.check_name(name), revision
-        )
+        request = Request.of(caller.tenant, request_id, "fork", source_name, _reached(caller, name), revision)
 
         def fork(session: Session) -> WorkspaceRow:
             lifecycle.require_free(session, caller.tenant, name)
@@ -113,6 +113,8 @@ class Workspaces:
         name = col(WorkspaceRow.live_name)
         visible = (WorkspaceRow.tenant == caller.tenant, col(WorkspaceRow.hidden).is_(False))
         query = select(WorkspaceRow).where(*visible, name > (after and catalog.check_name(after)))
+        if caller.workspace:
+            query = query.where(name == caller.workspace)
         page = query.order_by(name).limit(check_limit(limit))
         return await self._database.read(lambda s: [catalog.describe(s, row) for row in s.exec(page).all()])
 
@@ -170,7 +172,13 @@ class Workspaces:
         return Workspace(self._core, catalog.place_of(row), Author(principal))
 
 
+def _reached(caller: Caller, name: str) -> str:
+    """Every name that a caller gives passes here."""
+    caller.check_reaches(catalog.check_name(name))
+    return name
+
+
 def _find(session: Session, caller: Caller, name: str) -> WorkspaceRow:
-    if (row := catalog.named(session, caller.tenant, catalog.check_name(name))) is None:
+    if (row := catalog.named(session, caller.tenant, _reached(caller, name))) is None:
         raise NotFound("WORKSPACE_NOT_FOUND", f"there is no workspace {name!r}")
     return row

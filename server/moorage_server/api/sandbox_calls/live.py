@@ -46,6 +46,7 @@ class LiveCalls:
         record = await self._execs.get(caller(), first.open.sandbox_id, first.open.exec_id)
         attached = None
         if first.open.drive:
+            caller().check_writes()
             attached = await self._controls.take_input(record) or Attached(driver=0, stdin_offset=0)
             yield pb.AttachResponse(stdin_offset=attached.stdin_offset)
         responses = merged(

@@ -14,6 +14,7 @@ from moorage_server.db.database import notify
 from moorage_server.db.signals import Wakeup
 from moorage_server.db.tables.sandbox import LeaseRow, LeaseState
 from moorage_server.errors import Failure
+from moorage_server.observe import metrics, traces
 from moorage_server.providers.base import Machine, MachineState
 from moorage_server.sandbox import lifecycle, link
 from moorage_server.sandbox.driver import endings
@@ -97,7 +98,8 @@ class Driver:
                 if lease.machine_ready:
                     return await self._supervise(await self._meet(guest, lease, orders))
                 try:
-                    loops = await first_of(self._start(guest, lease, orders), self._until_unwanted())
+                    with traces.step("start machine", sandbox=lease.sandbox_id):
+                        loops = await first_of(self._start(guest, lease, orders), self._until_unwanted())
                 except Failure as error:
                     if isinstance(error, link.StaleFence) or _is_database_failure(error):
                         raise
@@ -117,6 +119,7 @@ class Driver:
         )
 
     async def _start(self, guest: link.Guest, lease: LeaseRow, orders: Wakeup) -> "_Loops | None":
+        began = time.monotonic()
         # A machine is no use while the store is down, even if its workspace is empty.
         async with owned(self._services.workspaces.store.probe()) as probe:
             machine = await self._services.machines.start(
@@ -128,6 +131,7 @@ class Driver:
         await self._claim.write(
             lambda session, lease: self._ready(session, lease, machine, loops.keeper.files.base)
         )
+        metrics.MACHINE_START.record(time.monotonic() - began)
         return loops
 
     def _ready(self, session: Session, lease: LeaseRow, machine: Machine, base: int) -> None:

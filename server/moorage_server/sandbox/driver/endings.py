@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 from sqlmodel import Session
 
-from moorage_server.db.database import notify
+from moorage_server.db.database import after_commit, notify
 from moorage_server.db.tables.sandbox import CommitState, ExecEnd, LeaseRow, LeaseState
+from moorage_server.observe import metrics
 from moorage_server.sandbox import lifecycle, link
 from moorage_server.sandbox.driver.results import limit_reached, record_ends
 
@@ -44,6 +45,11 @@ def condemn(session: Session, lease: LeaseRow, ending: Ending, now: float) -> No
             lifecycle.finish(session, record, CommitState.COMMITTED, now, f"it did not run: {ending.detail}")
         else:
             waiting = True
+    if failed_to_start:
+        after_commit(session, lambda: metrics.START_FAILURES.record(1, ending.reason))
+    elif lease.machine_ready and lease.state != LeaseState.RELEASED:
+        cause = ending.reason or lease.reason
+        after_commit(session, lambda: metrics.REPLACEMENTS.record(1, cause))
     lease.machine_ready = False
     if lease.state == LeaseState.GRANTED:
         state = LeaseState.IDLE if lease.machines_started else LeaseState.RELEASED

@@ -1,5 +1,6 @@
 """A commit: upload the content, swap the tip in SQL, publish the record, and only then acknowledge."""
 
+import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,6 +10,7 @@ from sqlmodel import Session
 from moorage_server.db.requests import Request, once, recall
 from moorage_server.db.tables.workspace import OutboxRow, WorkspaceRow
 from moorage_server.errors import Failure, Unavailable
+from moorage_server.observe import metrics, traces
 from moorage_server.workspace import catalog
 from moorage_server.workspace.core import Core
 from moorage_server.workspace.formats import Place
@@ -56,8 +58,15 @@ class Commit:
     message: str = ""
 
     async def run(self) -> Result:
+        upload, began = self.upload or Upload(self.core, self.place.family), time.monotonic()
+        with traces.step("commit", workspace=self.place.id):
+            result = await self._land(upload)
+        metrics.COMMIT_SECONDS.record(time.monotonic() - began)
+        metrics.COMMIT_BYTES.record(upload.size)
+        return result
+
+    async def _land(self, upload: Upload) -> Result:
         core = self.core
-        upload = self.upload or Upload(core, self.place.family)
         # Upload before the index changes: a crash here leaves garbage to collect, never a missing file.
         await upload.flush(committing=True)
         await (core.binding.require() if upload.reached_store else core.require_writable())
