@@ -3,13 +3,16 @@
 import contextlib
 import errno
 import os
+import threading
 from collections.abc import Iterator
 from datetime import datetime
 from glob import has_magic
+from pathlib import Path
 from typing import Any, cast
 
+from fsspec.callbacks import DEFAULT_CALLBACK, Callback
 from fsspec.spec import AbstractFileSystem
-from fsspec.utils import stringify_path
+from fsspec.utils import isfilelike, stringify_path
 
 from moorage._open_file import MoorageFile
 from moorage.batch import Batch
@@ -19,6 +22,7 @@ from moorage.sync.client import Client
 from moorage.sync.workspace import Workspace
 
 Info = dict[str, Any]
+_DEEPEST_GLOB = 32
 
 
 class MoorageFileSystem(AbstractFileSystem):  # type: ignore[misc]
@@ -26,6 +30,7 @@ class MoorageFileSystem(AbstractFileSystem):  # type: ignore[misc]
 
     `address` and `token` are as for `Client`. With `revision`, a number or a snapshot's name, it reads
     the past and refuses to write. Nothing is cached but the blocks of an open file.
+    `put`, `pipe`, `rm`, and `copy` within a workspace each make one revision.
     """
 
     protocol = "moorage"
@@ -42,6 +47,8 @@ class MoorageFileSystem(AbstractFileSystem):  # type: ignore[misc]
         super().__init__(**options)
         self.client = Client(address, token=token)
         self.revision = revision
+        self._made: set[str] = set()
+        self._thread = threading.local()
 
     def close(self) -> None:
         self.client.close()
@@ -59,11 +66,34 @@ class MoorageFileSystem(AbstractFileSystem):  # type: ignore[misc]
         if (write or create) and self.revision is not None:
             raise error_for("PERMISSION_DENIED", "READ_ONLY_PATH", "a past revision cannot be changed")
         try:
-            yield self.client.workspace(name, create=create), f"./{inner}"
+            workspace = self.client.workspace(name, create=create and name not in self._made)
+            self._made.update([name] * create)
+            yield workspace, f"./{inner}"
         except NotFoundError as error:
             if error.reason != "WORKSPACE_NOT_FOUND":
                 raise
+            self._made.discard(name)
             raise error_for("NOT_FOUND", "FILE_NOT_FOUND", error.message, {"path": path}) from None
+
+    @contextlib.contextmanager
+    def _gathering(self) -> Iterator[dict[str, Batch]]:
+        """A batch for each workspace. fsspec's bulk calls go file by file; the outermost one commits."""
+        if (batches := getattr(self._thread, "batches", None)) is not None:
+            yield batches
+            return
+        batches = self._thread.batches = {}
+        try:
+            yield batches
+        finally:
+            self._thread.batches = None
+        for name, batch in batches.items():
+            with self._at(name) as (workspace, _):
+                workspace.commit(batch)
+
+    @contextlib.contextmanager
+    def _changing(self, path: str, *, create: bool = True) -> Iterator[tuple[Batch, str]]:
+        with self._gathering() as batches, self._at(path, write=True, create=create) as (workspace, inner):
+            yield batches.setdefault(workspace.name, Batch()), inner
 
     def info(self, path: str, **kwargs: Any) -> Info:
         if not (path := self._strip_protocol(path)):
@@ -93,7 +123,7 @@ class MoorageFileSystem(AbstractFileSystem):  # type: ignore[misc]
 
     def ls(self, path: str, detail: bool = True, **kwargs: Any) -> list[Any]:
         if path := self._strip_protocol(path):
-            top, below = self._listing(path, recursive=False)
+            top, below = self._listing(path, 1)
             infos = below if top["type"] == "directory" else [top]
         else:
             infos = [{"name": each.name, "size": 0, "type": "directory"} for each in self.client.workspaces()]
@@ -107,18 +137,24 @@ class MoorageFileSystem(AbstractFileSystem):  # type: ignore[misc]
         detail: bool = False,
         **kwargs: Any,
     ) -> Any:
-        if not (path := self._strip_protocol(path)) or maxdepth is not None:
+        if not (path := self._strip_protocol(path)) or not 0 < (maxdepth or 1) <= _DEEPEST_GLOB:
             return super().find(path, maxdepth, withdirs, detail, **kwargs)
         found = {}
         with contextlib.suppress(FileNotFoundError, NotADirectoryError):
-            top, below = self._listing(path, recursive=True)
+            top, below = self._listing(path, maxdepth)
             found = {info["name"]: info for info in [top, *below] if withdirs or info["type"] != "directory"}
         return found if detail else sorted(found)
 
-    def _listing(self, path: str, *, recursive: bool) -> tuple[Info, list[Info]]:
+    def _listing(self, path: str, depth: int | None) -> tuple[Info, list[Info]]:
+        levels = ",".join("/".join("*" * level) for level in range(1, (depth or 0) + 1))
+        glob = f"{{{levels}}}" if "," in levels else ""
         with self._at(path) as (workspace, inner):
             top = workspace.stat(inner, revision=self.revision)
-            entries = workspace.scan(inner, recursive=recursive, revision=self.revision) if top.is_dir else ()
+            entries = (
+                workspace.scan(inner, recursive=not depth, glob=glob, revision=self.revision)
+                if top.is_dir
+                else ()
+            )
             below = []
             for entry in entries:
                 name = f"{path}/{entry.path[len(top.path) :].lstrip('/')}"
@@ -154,9 +190,43 @@ class MoorageFileSystem(AbstractFileSystem):  # type: ignore[misc]
             length = None if end is None else max(0, end - start)
             return workspace.read(inner, offset=start, length=length, revision=self.revision)
 
+    def get_file(
+        self, rpath: str, lpath: Any = None, callback: Callback = DEFAULT_CALLBACK, **kwargs: Any
+    ) -> None:
+        if kwargs.get("outfile") is not None or isfilelike(lpath):
+            super().get_file(rpath, lpath, callback, **kwargs)
+        elif (info := self.info(rpath))["type"] == "directory":
+            os.makedirs(lpath, exist_ok=True)
+        else:
+            callback.set_size(info["size"])
+            with self._at(rpath) as (workspace, inner):
+                workspace.download(inner, lpath, revision=self.revision, on_progress=callback.relative_update)
+
+    def pipe(self, *args: Any, **kwargs: Any) -> None:
+        with self._gathering():
+            super().pipe(*args, **kwargs)
+
     def pipe_file(self, path: str, value: bytes, mode: str = "overwrite", **kwargs: Any) -> None:
-        with self._at(path, create=True) as (workspace, inner):
-            workspace.write(inner, value, if_absent=mode == "create")
+        with self._changing(path) as (batch, inner):
+            batch.write(inner, value, if_absent=mode == "create")
+
+    def put(self, *args: Any, **kwargs: Any) -> None:
+        with self._gathering():
+            super().put(*args, **kwargs)
+
+    def put_file(
+        self,
+        lpath: Any,
+        rpath: str,
+        callback: Callback = DEFAULT_CALLBACK,
+        mode: str = "overwrite",
+        **kwargs: Any,
+    ) -> None:
+        with self._changing(rpath) as (batch, inner):
+            if os.path.isdir(lpath):
+                batch.mkdir(inner)
+            else:
+                batch.write(inner, Path(lpath), if_absent=mode == "create")
 
     def mkdir(self, path: str, create_parents: bool = True, **kwargs: Any) -> None:
         is_new_workspace = "/" not in self._strip_protocol(path) and not self.exists(path)
@@ -176,30 +246,34 @@ class MoorageFileSystem(AbstractFileSystem):  # type: ignore[misc]
         self.rm_file(path)
 
     def rm_file(self, path: str) -> None:
-        with self._at(path, write=True) as (workspace, inner):
-            workspace.delete(inner)
+        with self._changing(path, create=False) as (batch, inner):
+            batch.delete(inner)
 
     def rm(self, path: Any, recursive: bool = False, maxdepth: int | None = None) -> None:
-        """One revision for each workspace. A symlink goes, and never what it leads to."""
+        """A symlink goes, and never what it leads to."""
         whole = recursive and maxdepth is None
-        batches: dict[str, Batch] = {}
-        for each in reversed(self.expand_path(path, recursive and not whole, maxdepth)):
-            name, _, inner = each.partition("/")
-            batches.setdefault(name, Batch()).delete(f"./{inner}", recursive=whole)
-        for name, batch in batches.items():
-            with self._at(name, write=True) as (workspace, _):
-                workspace.commit(batch)
+        with self._gathering():
+            for each in reversed(self.expand_path(path, recursive and not whole, maxdepth)):
+                with self._changing(each, create=False) as (batch, inner):
+                    batch.delete(inner, recursive=whole)
+
+    def copy(self, *args: Any, **kwargs: Any) -> None:
+        with self._gathering():
+            super().copy(*args, **kwargs)
 
     def cp_file(self, path1: str, path2: str, **kwargs: Any) -> None:
-        if self.isdir(path1):
-            self.makedirs(path2, exist_ok=True)
-            return
         with self._at(path1) as (source, old), self._at(path2, create=True) as (destination, new):
-            entry = source.stat(old)
-            if source.name == destination.name:
-                source.copy(entry.path, new)
-            else:
+            entry = source.stat(old, follow_symlinks=False)
+            if entry.kind is EntryKind.FILE and source.name != destination.name:
                 destination.write(new, source.read_chunks(old), mode=entry.mode)
+                return
+        with self._changing(path2) as (batch, new):
+            if entry.is_dir:
+                batch.mkdir(new)
+            elif entry.kind is EntryKind.SYMLINK:
+                batch.symlink(new, entry.target, overwrite=True)
+            else:
+                batch.copy(old, new)
 
     def mv(
         self, path1: Any, path2: Any, recursive: bool = False, maxdepth: int | None = None, **kwargs: Any

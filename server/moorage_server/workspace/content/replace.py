@@ -1,14 +1,12 @@
 """Exact replacement in bytes. The file is never decoded, so nothing outside a match can change."""
 
 import itertools
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from moorage_server.errors import FailedPrecondition, InvalidArgument, ResourceExhausted
 
 _LINES_NAMED = 5
-_BARE_LF = re.compile(rb"(?<!\r)\n")
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,8 +25,8 @@ class Replacement:
 
     def apply(self, content: bytes, name: str, max_size: int) -> tuple[bytes, int]:
         """The edited content and the number of replacements. `name` is the file's, for messages."""
-        # A caller who spells out the CRs that the file has may mean to change them.
-        exact = not self.is_text or (b"\r" in self.old and self.old in content)
+        # An edit of nothing but line ends, or of half of one, means them as it spells them.
+        exact = not self.is_text or _to_lf(self.old) == _to_lf(self.new) or self.old.endswith(b"\r")
         haystack, old = (content, self.old) if exact else (_to_lf(content), _to_lf(self.old))
         count = haystack.count(old)
         if not count:
@@ -44,11 +42,10 @@ class Replacement:
         if len(content) + count * (len(self.new) - len(old)) > max_size:
             raise ResourceExhausted("LIMIT_EXCEEDED", f"the edit would make {name} pass edit_max_file_mb")
 
-        if exact or b"\r\n" not in content or b"\n" not in old + self.new:
-            edited = content.replace(old, self.new)
-        else:
-            edited = _replace_across_line_ends(content, haystack, old, self.new)
-        return edited, count
+        new = self.new if exact or b"\n" not in content else _to_lf(self.new)
+        if exact or b"\r\n" not in content or b"\n" not in old + new:
+            return content.replace(old, new), count
+        return _replace_across_line_ends(content, haystack, old, new), count
 
 
 def _to_lf(text: bytes) -> bytes:
@@ -88,7 +85,7 @@ def _check_unique(haystack: bytes, old: bytes, count: int, name: str) -> None:
 
 def _replace_across_line_ends(content: bytes, haystack: bytes, old: bytes, new: bytes) -> bytes:
     """Replace in `content` what matches in `haystack`, which is the same with each CRLF as LF."""
-    new_with_crlf = _BARE_LF.sub(b"\r\n", new)
+    new_with_crlf = new.replace(b"\n", b"\r\n")
     edited = bytearray()
     copied = matched = 0
     line_end = -1
@@ -121,6 +118,8 @@ def _why_not(haystack: bytes, old: bytes) -> str:
     without_blanks = haystack.translate(None, blanks)
     if squeezed and (start := without_blanks.find(squeezed)) >= 0:
         return f"line {_line_at(without_blanks, start)} has it with other whitespace or line ends"
+    if old in haystack.replace(b"\r", b"\n"):
+        return "its lines end in a bare CR, so spell that out, or convert the file"
     if (start := haystack.lower().find(old.lower())) >= 0:
         return f"line {_line_at(haystack, start)} has it in another case"
     if not _is_utf8(haystack) and (not old.isascii() or b"\0" in haystack):
