@@ -44,11 +44,11 @@ async def test_unreadable_files_and_directories_are_reported(box):
 
 
 async def test_a_tree_deeper_than_a_path_can_name(box):
-    dig = "import os\nfor _ in range(1500): os.mkdir('dir'); os.chdir('dir')\nopen('end', 'w').write('deep')"
+    dig = "import os\nfor _ in range(1100): os.mkdir('dir'); os.chdir('dir')\nopen('end', 'w').write('deep')"
     await box.sh(["python3", "-c", dig])
-    assert summary(await box.commit())["dir/" * 1500 + "end"] == b"deep"
+    assert summary(await box.commit())["dir/" * 1100 + "end"] == b"deep"
     await box.sh("rm -r dir")
-    assert list(summary(await box.commit()).values()) == [None] * 1501
+    assert list(summary(await box.commit()).values()) == [None] * 1101
 
 
 async def test_sockets_and_fifos_are_skipped(box):

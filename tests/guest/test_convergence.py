@@ -74,7 +74,7 @@ async def cycle(box, model, chance=None):
 async def test_both_sides_converge(new_box, watches):
     box = await new_box({"max_watched_directories": watches})
     model = {}
-    for seed in range(int(os.environ.get("CONVERGENCE_ROUNDS", 6))):
+    for seed in range(6):
         chance = random.Random(seed)
         exec_id = await box.start(["python3", "-Ic", WORKER, str(seed)], keep_stdin_open=True)
         await box.output_until(exec_id, b"ready")

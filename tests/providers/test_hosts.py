@@ -29,9 +29,8 @@ def test_an_ordinary_user_gets_the_same_isolation():
         Path(shared).chmod(0o777)
         run = as_ordinary_user(
             *("-m", "pytest", "-q", "-p", "no:cacheprovider", f"--basetemp={shared}/tests"),
-            *("tests/providers/test_isolation.py", "tests/guest/test_read_only.py"),
-            *("tests/providers/test_limits.py", "tests/providers/test_templates.py"),
-            "tests/guest/test_collect.py::test_unreadable_files_and_directories_are_reported",
+            *("tests/providers", "tests/guest/test_read_only.py", "tests/guest/test_collect.py", "-k"),
+            "test_isolation or protected_file or unreadable or scratch_volume or memory_hog or a_bundle",
         )
     assert run.returncode == 0, run.stdout + run.stderr
 

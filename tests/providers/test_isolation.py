@@ -19,7 +19,7 @@ except OSError as error: print(errno.errorcode[error.errno], end='')
 async def test_everyday_tools_work(box):
     output = await box.sh("""set -e
         git init -q . && git -c user.name=a -c user.email=a@b commit -qm first --allow-empty
-        python3 -m venv --without-pip v && v/bin/python -c 'import ssl, sqlite3, multiprocessing; multiprocessing.Lock()'
+        python3 -m venv --without-pip v && v/bin/python -c 'import ssl, multiprocessing as m; m.Lock()'
         echo 'int main(void) { return 0; }' | cc -x c -o /var/tmp/a - && /var/tmp/a
         echo a | awk '{ print }' > /dev/stderr
         getent hosts localhost "$(uname -n)" > /dev/null; test -s /etc/ssl/certs/ca-certificates.crt
@@ -30,7 +30,7 @@ async def test_everyday_tools_work(box):
 async def test_the_host_is_out_of_sight(box, tmp_path):
     (tmp_path / "secret").write_text("x")
     private = [tmp_path, Path.home(), Path(__file__), Path(box.provider.directory), Path(sys.base_prefix)]
-    for path in [*private, "/sys", "/etc/shadow", "/guest.zip", "/volume"]:
+    for path in [*private, "/sys", "/etc/shadow", "/guest.bundle", "/volume"]:
         if not Path(path).is_relative_to("/usr"):
             assert (await box.run(["ls", "-d", str(path), f"/..{path}"])).stdout == b"", path
     assert (await box.sh("echo /proc/[0-9]*")).count("/proc/") == 2

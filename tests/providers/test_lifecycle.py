@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from moorage_server.errors import FailedPrecondition, InvalidArgument
+from moorage_server.guest import linux
 from moorage_server.providers.base import MachineSpec, MachineState
 from moorage_server.providers.local import LocalProvider
 from moorage_server.providers.settings import ProviderSettings
@@ -40,7 +41,7 @@ async def test_stop_leaves_no_process_cgroup_or_file(box):
     await box.sh("setsid sleep 1000 &")
     guest, record = box.guest_pid, box.record
     [child] = Path(f"/proc/{guest}/task/{guest}/children").read_text().split()
-    processes = [os.pidfd_open(pid) for pid in (guest, int(child))]
+    processes = [linux.syscall("pidfd_open", pid, 0) for pid in (guest, int(child))]
     assert all(map(os.path.isdir, record.cgroups))
     await asyncio.gather(*(box.provider.stop(box.machine.id) for _ in range(3)))
     assert select.select(processes, [], [], 0)[0] == processes

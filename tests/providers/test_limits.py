@@ -104,6 +104,15 @@ async def test_files_in_memory_fill_the_disk_before_the_memory(new_box):
     assert await box.provider.state(box.machine.id) is MachineState.RUNNING
 
 
+async def test_a_disk_full_of_small_files_can_still_be_collected(new_box):
+    box = await new_box(memory_mb=64)
+    filler = """import os
+for n in range(9000): open(f'{n:0200}', 'w').write('x')
+os.execvp('sh', ['sh', '-c', 'head -c 99999999 /dev/zero > /tmp/rest'])"""
+    assert (await box.run(["python3", "-Ic", filler])).result.cause is Cause.DISK_FULL
+    assert len(await box.commit()) == 9000
+
+
 async def test_a_scratch_volume_holds_more_than_memory_and_leaves_nothing(new_box, tmp_path):
     box = await new_box({"scratch_directory": str(tmp_path)}, memory_mb=32, disk_mb=128, read_only=(b"ref",))
     await box.sh(

@@ -1,4 +1,4 @@
-"""System calls that `os` does not offer."""
+"""System calls that `os` does not offer, or not in a Python that was built against an old C library."""
 
 import ctypes
 import os
@@ -27,6 +27,7 @@ _NUMBERS = {
     "kexec_file_load": (320, 294),
     "kexec_load": (246, 104),
     "keyctl": (250, 219),
+    "memfd_create": (319, 279),
     "mount": (165, 40),
     "mount_setattr": (442, 442),
     "move_mount": (429, 429),
@@ -35,6 +36,8 @@ _NUMBERS = {
     "open_tree_attr": (467, 467),
     "openat2": (437, 437),
     "perf_event_open": (298, 241),
+    "pidfd_open": (434, 434),
+    "pidfd_send_signal": (424, 424),
     "pivot_root": (155, 41),
     "prlimit64": (302, 261),
     "quotactl": (179, 60),
@@ -55,9 +58,10 @@ CLONE_NEWNS = 0x20000
 MS_RDONLY, MS_NOSUID, MS_NODEV, MS_NOEXEC, MS_REMOUNT = 1, 2, 4, 8, 32
 MS_BIND, MS_REC, MS_SLAVE, MS_STRICTATIME = 1 << 12, 1 << 14, 1 << 19, 1 << 24
 RLIMIT_LOCKS = 10
+_MFD_CLOEXEC = 1
 
 _machine = os.uname().machine
-_libc = ctypes.CDLL(None, use_errno=True)
+libc = ctypes.CDLL(None, use_errno=True)
 
 
 def architecture() -> int:
@@ -71,7 +75,7 @@ def number(name: str) -> int:
 def call(function: str, *arguments: object) -> int:
     """Call into the C library. Raises OSError."""
     widened = [ctypes.c_long(value) if isinstance(value, int) else value for value in arguments]
-    result: int = getattr(_libc, function)(*widened)
+    result: int = getattr(libc, function)(*widened)
     if result < 0:
         code = ctypes.get_errno()
         raise OSError(code, os.strerror(code), function)
@@ -86,6 +90,12 @@ def mount(
     source: bytes | None, target: bytes, flags: int, kind: bytes | None = None, options: bytes | None = None
 ) -> None:
     call("mount", source, target, kind, flags, options)
+
+
+def memory_file(content: bytes) -> int:
+    fd = syscall("memfd_create", b"moorage", _MFD_CLOEXEC)
+    os.pwrite(fd, content, 0)
+    return fd
 
 
 def accept(listener: int) -> int:

@@ -19,7 +19,7 @@ _PLACES = {
     b"/shm": b"/dev/shm",
 }
 _MNT_DETACH = 2
-_BYTES_PER_INODE = 4096
+_BYTES_PER_INODE = 5120
 
 
 def enter(memory_volume_mb: int | None, read_only: list[bytes], writable: bytes | None) -> int:
@@ -67,7 +67,7 @@ def _make_volume(memory_mb: int | None) -> None:
         mount(VOLUME, VOLUME, MS_BIND)
         return
     os.mkdir(VOLUME)
-    # Inodes take memory beyond `size`, about a quarter as much again at this count.
+    # Inodes and the guest's index take memory beyond `size`: about a quarter as much again at this count.
     size = memory_mb << 20
     options = b"size=%d,nr_inodes=%d,mode=755" % (size, size // _BYTES_PER_INODE)
     # On tmpfs, the access time is the only trace that a write through mmap always leaves.

@@ -10,21 +10,17 @@ import struct
 from moorage_server.guest import linux, protocol
 from moorage_server.guest.execs import processes, shells
 from moorage_server.guest.execs.shells import Shell
+from moorage_server.guest.execs.spawn import spawn
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    import signal
-
     from moorage_server.guest.channel import Message
-else:
-    import _signal as signal
 
 _WORKSPACE = protocol.WORKSPACE.encode()
 _TIOCSWINSZ = 0x5414
 _LINE_FD = 60
 _FIRST_PRIVATE_FD = 64
 _MAX_ARGUMENT_BYTES = 128 * 1024 - 1
-_SIGNALS = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}
 
 
 class CannotStart(Exception):
@@ -61,7 +57,7 @@ class Launch:
         self.shell_report: int | None = None
         self._command = command
         self._shell = shell
-        self._actions: list[tuple[int, int, int] | tuple[int, int, str, int, int]] = []
+        self._descriptors: dict[int, int | bytes] = {}
         self._lent: list[int] = []
         self.environment = self._environment(defaults)
         try:
@@ -114,14 +110,13 @@ class Launch:
             self.stdin = os.dup(master)
             set_terminal_size(master, self._command["terminal"])
             # Opened by name after setsid, it becomes the controlling terminal.
-            self._actions.append((os.POSIX_SPAWN_OPEN, 0, os.ttyname(terminal), os.O_RDWR, 0))
-            self._actions += [(os.POSIX_SPAWN_DUP2, 0, 1), (os.POSIX_SPAWN_DUP2, 0, 2)]
+            self._descriptors = {0: os.ttyname(terminal).encode(), 1: 0, 2: 0}
         else:
             if self._command["stdin"] or self._command["keep_stdin_open"]:
                 theirs, self.stdin = os.pipe()
                 self._lend(theirs, 0)
             else:
-                self._actions.append((os.POSIX_SPAWN_OPEN, 0, "/dev/null", os.O_RDONLY, 0))
+                self._descriptors[0] = b"/dev/null"
             for stream in (protocol.STDOUT, protocol.STDERR):
                 ours, theirs = os.pipe()
                 self.outputs[ours] = stream
@@ -132,13 +127,12 @@ class Launch:
 
     def _lend(self, fd: int, number: int) -> None:
         self._lent.append(fd)
-        self._actions.append((os.POSIX_SPAWN_DUP2, fd, number))
+        self._descriptors[number] = fd
 
     def _lend_text(self, text: bytes, number: int) -> int:
-        with open(os.memfd_create("moorage"), "wb") as file:
-            file.write(text)
-            # Above the numbers that are lent, so that one `dup2` cannot overwrite the source of the next.
-            fd = fcntl.fcntl(file, fcntl.F_DUPFD_CLOEXEC, _FIRST_PRIVATE_FD)
+        self._lent.append(file := linux.memory_file(text))
+        # Above the numbers that are lent, so that one `dup2` cannot overwrite the source of the next.
+        fd = fcntl.fcntl(file, fcntl.F_DUPFD_CLOEXEC, _FIRST_PRIVATE_FD)
         self._lend(fd, number)
         return fd
 
@@ -158,14 +152,7 @@ class Launch:
     def _spawn(self, arguments: list[bytes]) -> int:
         program = self._find(arguments[0])
         try:
-            return os.posix_spawn(
-                program,
-                arguments,
-                self.environment,
-                file_actions=self._actions,
-                setsid=True,
-                setsigdef=_SIGNALS,
-            )
+            return spawn(program, arguments, self.environment, self._descriptors)
         except OSError as error:
             if error.errno == errno.ENOEXEC and program != b"/bin/sh":
                 # As a shell treats a script with no first line.

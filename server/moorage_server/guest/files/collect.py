@@ -30,9 +30,10 @@ class Collection:
         tree.last_batch += 1
         self._number = tree.last_batch
         displaced = [(version, self._see_displaced(version)) for version in tree.displaced]
-        changes = [(path, tree.index.get(path)) for path in sorted(tree.index.pending)]
+        # The index stands still until this turn ends.
+        changes = sorted(tree.index.pending)
         before = [pending.server_weight for pending in tree.index.pending.values()]
-        after = [weight(seen) for _, seen in changes]
+        after = [weight(tree.index.get(path)) for path in changes]
         await self._channel.send(
             {
                 "number": self._number,
@@ -49,8 +50,8 @@ class Collection:
             self._resume()
             for version, seen in displaced:
                 await self._report_displaced(version, seen)
-            for path, seen in changes:
-                await self._report(path, seen)
+            for path in changes:
+                await self._report(path)
             await self._flush(done=True)
         return True
 
@@ -64,9 +65,9 @@ class Collection:
             await self._send_leaf(version.path, seen, self._tree.staging, version.name, protocol.DISPLACED)
         version.batch = self._number
 
-    async def _report(self, path: bytes, seen: Seen | None) -> None:
+    async def _report(self, path: bytes) -> None:
         tree = self._tree
-        pending = tree.index.pending[path]
+        seen, pending = tree.index.get(path), tree.index.pending[path]
         if seen is None:
             await self._add(pack_record(protocol.DELETED, 0, 0, 0, 0, path, b""))
         elif S_ISDIR(seen[0]):

@@ -7,7 +7,7 @@ import struct
 import time
 from stat import S_ISDIR, S_ISREG
 
-from moorage_server.guest.files.directories import join, split
+from moorage_server.guest.files.directories import join
 
 Seen = tuple[int, int, int, int, int, int]
 """Mode with type, size, mtime; CRC-32 of the content; a hash of inode and ctime; atime."""
@@ -57,14 +57,14 @@ class Index:
         """Directories that exist only to be mounted on. The server learns of one when it is first used."""
 
     def get(self, path: bytes) -> Seen | None:
-        parent, name = split(path)
+        parent, _, name = path.rpartition(b"/")
         siblings = self.directories.get(parent)
         packed = siblings.get(name) if siblings else None
         return None if packed is None else _PACKED.unpack(packed)
 
     def put(self, path: bytes, seen: Seen | None) -> None:
         """The parent must be known, and a directory that stops being one must be empty."""
-        parent, name = split(path)
+        parent, _, name = path.rpartition(b"/")
         if seen is None:
             self.directories[parent].pop(name, None)
         else:

@@ -14,11 +14,11 @@ from moorage_server.guest.protocol import CHUNK_BYTES, MAX_PATH_BYTES
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Container
 
 # A scan of the whole tree counts as cheap up to this many entries, plus some for each one that changed.
 _CHEAP_SCAN = 500
-_CHEAP_SCAN_PER_CHANGE = 4
+_CHEAP_SCAN_PER_CHANGE = 2
 
 
 class Scanner:
@@ -34,6 +34,7 @@ class Scanner:
         # A write to a file with several names is reported for one name only.
         self._linked: set[bytes] = set()
         self._found_new_link = False
+        self._in_doubt = False
 
     def suspect(self, path: bytes, closeness: int) -> None:
         self.queue[path] = self.queue.get(path, 0) | closeness
@@ -52,19 +53,21 @@ class Scanner:
 
     async def scan(self, resume: Callable[[], None], thorough: bool) -> None:
         """Also look where no event would point."""
-        self._watcher.unwatched &= self._index.directories.keys()
-        for path in self._watcher.unwatched:
+        watcher = self._watcher
+        watcher.unwatched &= self._index.directories.keys()
+        for path in watcher.unwatched:
             self.suspect(path, LIST | UNOBSERVED)
-        await self.settle(resume)
+        watcher.drain()
         # Any new name may have been a hard link, written through and then removed. No event tells.
-        affordable = _CHEAP_SCAN + _CHEAP_SCAN_PER_CHANGE * len(self._index.pending)
-        if self._found_new_link or (
-            self._watcher.names_were_made and (thorough or self._index.size() <= affordable)
-        ):
-            self._watcher.names_were_made = False
+        self._in_doubt |= watcher.names_were_made
+        watcher.names_were_made = False
+        walked = {path for path, closeness in watcher.suspects.items() if closeness & DEEP}
+        await self.settle(resume)
+        cheap = _CHEAP_SCAN + _CHEAP_SCAN_PER_CHANGE * len(self._index.pending)
+        if self._found_new_link or (self._in_doubt and (thorough or self._index.size() <= cheap)):
             self.suspect(b"", DEEP)
-            await self._work(resume)
-            self._found_new_link = False
+            await self._work(resume, skip=() if self._found_new_link else walked)
+            self._found_new_link = self._in_doubt = False
 
     def look_again(self, path: bytes) -> None:
         """Without waiting for events: at the path, what is above it and what is beneath."""
@@ -76,9 +79,11 @@ class Scanner:
         while self.queue:
             self.examine(*self.queue.popitem())
 
-    async def _work(self, resume: Callable[[], None]) -> None:
+    async def _work(self, resume: Callable[[], None], skip: Container[bytes] = ()) -> None:
         while self.queue:
-            self.examine(*self.queue.popitem())
+            path, closeness = self.queue.popitem()
+            if path not in skip:
+                self.examine(path, closeness)
             if loop.slice_is_over():
                 await loop.pause()
                 resume()
@@ -95,9 +100,9 @@ class Scanner:
 
     def _examine(self, path: bytes, closeness: int) -> None:
         if path:
-            if split(path)[0] not in self._index.directories:
-                return
             known = self._index.get(path)
+            if known is None and split(path)[0] not in self._index.directories:
+                return
             status = self._directories.stat(path)
             if status is None or not S_ISDIR(status.st_mode):
                 self._examine_leaf(path, closeness, known, status)

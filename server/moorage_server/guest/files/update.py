@@ -160,14 +160,14 @@ class Update:
         self._make_parents(parent)
         if path in self._index.directories or self._is_dirty(path):
             self._remove(path, spare=False)
-        made = describe(os.lstat(staged.name, dir_fd=self._tree.staging))
+        # Once it is in place, a command may write to it before the guest has looked.
+        made = None if self._quiet else describe(os.lstat(staged.name, dir_fd=self._tree.staging))
         directory = self._directories.open(parent)
         self._touched.add(parent)
         os.rename(staged.name, name, src_dir_fd=self._tree.staging, dst_dir_fd=directory)
         self._staged = None
-        # The rename changed the ctime. The rest is from before it, when no command could have written.
-        status = self._directories.stat(path)
-        self._index.put(path, (*made[:3], staged.checksum, describe(status)[4] if status else 0, 0))
+        made = made or describe(os.lstat(name, dir_fd=directory))
+        self._index.put(path, (*made[:3], staged.checksum, made[4], 0))
         self._index.pending.pop(path, None)
 
     def _set_directory(self, path: bytes, mode: int, mtime_ns: int) -> None:
@@ -215,7 +215,10 @@ class Update:
             self._index.pending.pop(path, None)
             return
         for doomed in [*self._index.beneath(path), path]:
-            if spare and doomed != path and self._is_new(doomed):
+            if not self._quiet and doomed not in self._index.directories:
+                # A write since the frame began must reach history too.
+                self._tree.scanner.examine(doomed)
+            if self._index.get(doomed) is None or (spare and doomed != path and self._is_new(doomed)):
                 continue
             if doomed in self._index.directories:
                 self._remove_directory(doomed, spare)

@@ -23,6 +23,7 @@ _GUEST_TASKS = 2
 # Killing commands frees no files, so files alone must never bring a machine to its memory limit.
 _MEMORY_SHARE_OF_FILES = 0.75
 _BOOT_SECONDS = 60
+_NUMBER = re.compile(r"\d+")
 
 
 class Boot:
@@ -151,4 +152,4 @@ class Boot:
 
 def _counts_processes_by_namespace() -> bool:
     """Since Linux 5.14, RLIMIT_NPROC counts a machine's processes apart from the rest of its user's."""
-    return tuple(map(int, re.findall(r"\d+", os.uname().release)[:2])) >= (5, 14)
+    return tuple(map(int, _NUMBER.findall(os.uname().release)[:2])) >= (5, 14)

@@ -4,10 +4,11 @@ import os
 from pathlib import Path
 
 from moorage_server.errors import FailedPrecondition
+from moorage_server.guest import linux
 from moorage_server.guest.confine.mounts import ROOT, VOLUME
 from moorage_server.guest.protocol import USER_ID
 from moorage_server.providers.launcher.account import Account
-from moorage_server.providers.launcher.interpreter import ARCHIVE, SYSTEM_DIRECTORIES, Interpreter
+from moorage_server.providers.launcher.interpreter import BUNDLE, SYSTEM_DIRECTORIES, Interpreter
 from moorage_server.providers.launcher.rootfs import HOSTNAME, RootFilesystem
 
 _APPARMOR_CURE = (
@@ -63,7 +64,7 @@ class CommandLine:
             self.arguments += ["--ro-bind", account.reach(path), path]
         if interpreter.library_path is not None:
             self.arguments += ["--setenv", "LD_LIBRARY_PATH", interpreter.library_path]
-        self._write(interpreter.archive, ARCHIVE)
+        self._write(interpreter.bundle, BUNDLE)
 
     def add_root(self, filesystem: RootFilesystem, hidden_paths: list[str]) -> None:
         root = ROOT.decode()
@@ -88,8 +89,7 @@ class CommandLine:
             self.arguments += ["--ro-bind", source, target]
 
     def _write(self, content: bytes, target: str) -> None:
-        fd = os.memfd_create("moorage")
-        os.pwrite(fd, content, 0)
+        fd = linux.memory_file(content)
         self.descriptors.append(fd)
         self.arguments += ["--perms", "0644", "--file", str(fd), target]
 

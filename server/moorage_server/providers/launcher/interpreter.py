@@ -1,28 +1,25 @@
 """What a guest needs in order to start: the launcher's own Python, and the guest's code, precompiled."""
 
-import importlib.util
-import io
 import marshal
 import os
 import sys
-import zipfile
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 
 import moorage_server.guest
 
-ARCHIVE = "/guest.zip"
+BUNDLE = "/guest.bundle"
 SYSTEM_DIRECTORIES = ("usr", "bin", "sbin", "lib", "lib32", "lib64", "libx32")
 
 # An interpreter from one of these finds its libraries through links all over it.
 _STORES = ("/nix/store", "/gnu/store", "/home/linuxbrew/.linuxbrew")
-_UNCHECKED_PYC_HEADER = importlib.util.MAGIC_NUMBER + (1).to_bytes(4, "little") + bytes(8)
 
 
 class Interpreter:
     def __init__(self) -> None:
-        self.program = os.path.realpath(sys.executable)
-        self.archive = _archive()
+        self.program = os.path.realpath(getattr(sys, "_base_executable", sys.executable))
+        """Not a virtual environment's, which may be a copy that needs its `pyvenv.cfg`."""
+        self.bundle = _bundle()
         libraries = _library_directories()
         self.library_path = ":".join(libraries) if "LD_LIBRARY_PATH" in os.environ else None
         wanted = {
@@ -40,8 +37,10 @@ class Interpreter:
                 self.directories.append(path)
 
     def command(self, boot: int) -> list[str]:
-        start = f"import sys; sys.path.insert(0, {ARCHIVE!r}); "
-        start += f"from moorage_server.guest.main import main; main({boot})"
+        start = (
+            f"import marshal; file = open({BUNDLE!r}, 'rb'); modules = marshal.loads(file.read()); file.close(); "
+            f"exec(modules['moorage_server.guest.bundled']); start(modules, {boot})"
+        )
         return [self.program, "-I", "-S", "-B", "-X", "utf8", "-c", start]
 
 
@@ -52,15 +51,15 @@ def _library_directories() -> list[str]:
     )
 
 
-def _archive() -> bytes:
+def _bundle() -> bytes:
     package = Path(moorage_server.guest.__file__).parent
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w") as archive:
-        empty = compile("", "", "exec")
-        archive.writestr("moorage_server/__init__.pyc", _UNCHECKED_PYC_HEADER + marshal.dumps(empty))
-        for source in package.rglob("*.py"):
-            # Through the import system, which has the code compiled already if it was at install.
-            code = SourceFileLoader(source.stem, str(source)).get_code(source.stem)
-            name = f"moorage_server/guest/{source.relative_to(package)}c"
-            archive.writestr(name, _UNCHECKED_PYC_HEADER + marshal.dumps(code))
-    return buffer.getvalue()
+    modules = {"moorage_server": compile("", "", "exec")}
+    for source in package.rglob("*.py"):
+        name = ".".join(source.relative_to(package.parents[1]).with_suffix("").parts).removesuffix(
+            ".__init__"
+        )
+        # Through the import system, which has the code compiled already if it was at install.
+        code = SourceFileLoader(name, str(source)).get_code(name)
+        assert code is not None
+        modules[name] = code
+    return marshal.dumps(modules)

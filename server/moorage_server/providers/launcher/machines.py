@@ -50,6 +50,7 @@ class Machines:
             record = Record.load(directory) or Record()
             if record.ready and record.is_alive():
                 return "running"
+            # The kernel counts kills but names no victim, so an earlier kill of a command counts too.
             starved = record.memory_events is not None and cgroups.killed_for_memory(record.memory_events)
             return "out_of_memory" if starved else "dead"
 

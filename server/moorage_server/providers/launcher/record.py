@@ -8,6 +8,8 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
+from moorage_server.guest import linux
+
 _FILE = "record.json"
 _EXIT_PATIENCE_SECONDS = 30
 
@@ -50,11 +52,11 @@ class Record:
         if self.pid is None:
             return
         with suppress(ProcessLookupError):
-            process = os.pidfd_open(self.pid)
+            process = linux.syscall("pidfd_open", self.pid, 0)
             try:
                 # Checked once the descriptor is held, which cannot come to mean another process.
                 if self.is_alive():
-                    signal.pidfd_send_signal(process, signal.SIGKILL)
+                    linux.syscall("pidfd_send_signal", process, signal.SIGKILL, None, 0)
                     if not select.select([process], [], [], _EXIT_PATIENCE_SECONDS)[0]:
                         raise TimeoutError("the machine's processes did not end")
             finally:

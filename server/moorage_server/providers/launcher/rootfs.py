@@ -1,6 +1,5 @@
 """What a template's root filesystem consists of."""
 
-import glob
 import json
 import os
 from collections.abc import Iterator
@@ -19,8 +18,9 @@ _HOST_ETC = (
     *("ssl/certs", "ssl/cert.pem", "ssl/openssl.cnf", "ca-certificates/extracted", "crypto-policies"),
     *("pki/ca-trust", "pki/tls/certs", "pki/tls/cert.pem", "pki/tls/openssl.cnf"),
     *("mime.types", "protocols", "services", "inputrc", "terminfo", "vim", "vimrc", "fonts", "groff"),
-    *("python3*", "perl", "java-*", "R", "ImageMagick-*", "texmf", "matplotlibrc", "manpath.config"),
+    *("perl", "R", "texmf", "maven/m2.conf", "maven/logging", "matplotlibrc", "manpath.config"),
 )
+_HOST_ETC_BY_VERSION = ("python3", "java-", "ImageMagick-")
 # Their entries are mounted one by one, to leave room for the sandbox's own.
 _SHARED = ("", "/etc", "/var", "/home")
 _OWN = ("/dev", "/proc", "/sys", "/tmp", "/run", "/workspace", "/var/tmp", HOME)
@@ -55,9 +55,12 @@ def _is_small_public_file(path: str) -> bool:
 
 
 def _host() -> RootFilesystem:
-    paths = [f"/{name}" for name in SYSTEM_DIRECTORIES if os.path.lexists(f"/{name}")]
-    paths += [path for pattern in _HOST_ETC for path in glob.glob(f"/etc/{pattern}")]
-    return RootFilesystem({path: path for path in paths})
+    versioned = [name for name in os.listdir("/etc") if name.startswith(_HOST_ETC_BY_VERSION)]
+    paths = [
+        *(f"/{name}" for name in SYSTEM_DIRECTORIES),
+        *(f"/etc/{name}" for name in (*_HOST_ETC, *versioned)),
+    ]
+    return RootFilesystem({path: path for path in paths if os.path.lexists(path)})
 
 
 def _image(root: str, account: Account) -> RootFilesystem:
