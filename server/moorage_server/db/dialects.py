@@ -50,7 +50,7 @@ class Sqlite:
 
         @event.listens_for(engine, "begin")
         def start(connection: Connection) -> None:
-            connection.connection.cursor().execute(begin)
+            connection.exec_driver_sql(begin)
 
         return engine
 
