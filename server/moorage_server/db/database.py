@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from sqlalchemy import event
 from sqlalchemy.exc import DBAPIError, InterfaceError, OperationalError
-from sqlmodel import Session
+from sqlmodel import Session, select
 
 from moorage_server.db.dialects import is_conflict, open_dialect
 from moorage_server.db.signals import POLL_SECONDS, Signals
@@ -79,6 +79,10 @@ class Database:
             while not ready(result := await self.read(work)) and (left := deadline - loop.time()) > 0:
                 await changed.wait(min(left, POLL_SECONDS))
         return result
+
+    async def probe(self) -> None:
+        """Fail unless the database answers."""
+        await self.read(lambda session: session.exec(select(1)).one())
 
     async def listen(self) -> None:
         """Pass other replicas' notifications to `signals`, until cancelled."""
