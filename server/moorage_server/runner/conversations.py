@@ -8,6 +8,7 @@ from sqlmodel import Session, col, select, tuple_
 from moorage_server.clock import Clock
 from moorage_server.db.database import Database
 from moorage_server.db.requests import Request, once
+from moorage_server.db.scope import reachable
 from moorage_server.db.tables.runner import ConversationRow
 from moorage_server.identity import Caller, new_id
 from moorage_server.lease.leases import Leases
@@ -69,7 +70,7 @@ class Conversations:
     ) -> Sequence[Conversation]:
         order = (col(ConversationRow.created_at), col(ConversationRow.id))
         query = select(ConversationRow).where(
-            ConversationRow.tenant == caller.tenant, ~col(ConversationRow.deleted), tuple_(*order) > after
+            reachable(caller, ConversationRow), ~col(ConversationRow.deleted), tuple_(*order) > after
         )
         if workspace:
             found = await self._workspaces.get(caller, workspace)
