@@ -455,6 +455,7 @@ def upgrade() -> None:
         sa.Column("retry_at", sa.Float(), nullable=True),
         sa.Column("id", sa.String(), nullable=False),
         sa.Column("tenant", sa.String(), nullable=False),
+        sa.Column("workspace_id", sa.String(), nullable=False),
         sa.Column("conversation_id", sa.String(), nullable=False),
         sa.Column("work", sa.JSON(), nullable=False),
         sa.Column("opening", sa.BigInteger(), nullable=False),
