@@ -81,6 +81,7 @@ def test_an_attachment_may_be_a_pipe(cli, name):
     [
         (["--timeout", "0.1", "sleep", "600"], 124, "timed out"),
         (["no-such-program"], 127, "no-such-program"),
+        (["echo a | wc"], 127, "sh -c"),
         (["--read-only", "/ref/**", "touch", "ref/file"], 1, "Read-only file system"),
         (["--read-only", "ref", "true"], 125, "/**"),
         (["--attachment", "absent.png", "true"], 2, "'absent.png' does not exist"),
@@ -95,6 +96,15 @@ def test_run_says_why_it_failed(cli, name, arguments, status, said):
 def test_errors_say_what_to_do_next(cli):
     assert b"Set MOORAGE_TOKEN" in cli("--token", "wrong", "lease", "list", status=1).stderr
     assert b"moorage sandbox list" in cli("sandbox", "show", "absent", status=1).stderr
+
+
+def test_an_argument_that_is_not_text_is_named(cli):
+    assert b"caf" in cli("sandbox", "show", "caf\udce9", status=1).stderr
+
+
+def test_closed_standard_streams_are_harmless(cli, ws):
+    done = cli.script(f"moorage run -w {ws.name} -- sh -c 'cat; echo out | tee file' <&- >&-")
+    assert (done.returncode, done.stderr, ws.read("file")) == (0, "", b"out\n")
 
 
 def test_a_closed_pipe_ends_the_run_quietly(cli, client, name):

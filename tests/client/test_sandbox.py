@@ -72,10 +72,11 @@ def test_a_lease_can_be_held_by_key_without_a_sandbox_handle(client, name):
 
 
 def test_a_full_budget_declines_queues_and_gives_up(start_server, tmp_path):
-    server = start_server(budget_memory_mb=300, default_memory_mb=300)
+    server = start_server(budget_memory_mb=300, default_memory_mb=300, lease_max_memory_mb=300)
     with server.client() as client, Cli(server.client_env, tmp_path) as cli, ThreadPoolExecutor() as pool:
         ws = client.workspace("w")
-        holder = ws.sandbox("holder")
+        assert b"300 MiB" in cli("sandbox", "create", "holder", "-w", "w", "--memory-mb", "400").stderr
+        holder = client.sandbox("holder")
         with pytest.raises(moorage.ResourceExhaustedError):
             ws.sandbox(wait=0)
         for claim in (ws.sandbox, client.acquire):

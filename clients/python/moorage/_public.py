@@ -1,5 +1,17 @@
 """The names that `moorage` exports."""
 
+from moorage.access import (
+    AuditEvent,
+    BudgetInfo,
+    Grant,
+    Identity,
+    Role,
+    Tenant,
+    TenantExec,
+    TenantLease,
+    Token,
+)
+from moorage.aio.admin import AsyncAdmin
 from moorage.aio.attach import AsyncAttach
 from moorage.aio.attach_socket import AsyncAttachSocket
 from moorage.aio.client import AsyncClient
@@ -8,6 +20,7 @@ from moorage.aio.exec import AsyncExec, AsyncResult
 from moorage.aio.forward import AsyncForward
 from moorage.aio.lease import AsyncLease
 from moorage.aio.sandbox import AsyncSandbox
+from moorage.aio.turn import AsyncTurn
 from moorage.aio.workspace import AsyncWorkspace
 from moorage.attachments import Abilities, Attachment, Deliveries, Delivery, DeliveryOutcome, DeliveryReason
 from moorage.batch import Batch
@@ -58,6 +71,9 @@ from moorage.execs import (
 )
 from moorage.findings import GrepMatch, GrepResult, PdfPage, PdfText, SearchHit, SearchResult
 from moorage.leases import Budget, EnsureOutcome, LeaseInfo, LeaseState, SandboxInfo, Size
+from moorage.ledger import Artifact, Usage, UsageRecord, Work
+from moorage.lineage import FileVersion, Lineage, Origin
+from moorage.sync.admin import Admin
 from moorage.sync.attach import Attach
 from moorage.sync.attach_socket import AttachSocket
 from moorage.sync.client import Client
@@ -66,13 +82,19 @@ from moorage.sync.exec import Exec, Result
 from moorage.sync.forward import Forward
 from moorage.sync.lease import Lease
 from moorage.sync.sandbox import Sandbox
+from moorage.sync.turn import Turn
 from moorage.sync.workspace import Workspace
+from moorage.tls import Tls
 from moorage.tools import Tool, ToolCall, ToolCallState, ToolMedia
+from moorage.turns import Event, EventKind, TurnInfo, WorkState, WorkStatus
 
 __all__ = [
     "Abilities",
     "AbortedError",
+    "Admin",
     "AlreadyExistsError",
+    "Artifact",
+    "AsyncAdmin",
     "AsyncAttach",
     "AsyncAttachSocket",
     "AsyncClient",
@@ -82,12 +104,15 @@ __all__ = [
     "AsyncLease",
     "AsyncResult",
     "AsyncSandbox",
+    "AsyncTurn",
     "AsyncWorkspace",
     "Attach",
     "AttachSocket",
     "Attachment",
+    "AuditEvent",
     "Batch",
     "Budget",
+    "BudgetInfo",
     "ChangeKind",
     "Client",
     "CommitState",
@@ -105,6 +130,8 @@ __all__ = [
     "EnsureOutcome",
     "Entry",
     "EntryKind",
+    "Event",
+    "EventKind",
     "Exec",
     "ExecChange",
     "ExecEnd",
@@ -114,16 +141,21 @@ __all__ = [
     "ExecState",
     "FailedPreconditionError",
     "FileChange",
+    "FileVersion",
     "Forward",
+    "Grant",
     "GrepMatch",
     "GrepResult",
+    "Identity",
     "InvalidArgumentError",
     "Lease",
     "LeaseInfo",
     "LeaseState",
+    "Lineage",
     "Mirror",
     "MoorageError",
     "NotFoundError",
+    "Origin",
     "OutOfRangeError",
     "OutputChunk",
     "OutputStream",
@@ -135,6 +167,7 @@ __all__ = [
     "ResourceExhaustedError",
     "Result",
     "Revision",
+    "Role",
     "Sandbox",
     "SandboxInfo",
     "SearchHit",
@@ -142,15 +175,27 @@ __all__ = [
     "Size",
     "SkippedPath",
     "Snapshot",
+    "Tenant",
+    "TenantExec",
+    "TenantLease",
     "TextResult",
+    "Tls",
+    "Token",
     "Tool",
     "ToolCall",
     "ToolCallState",
     "ToolMedia",
     "Transferred",
+    "Turn",
+    "TurnInfo",
     "UnauthenticatedError",
     "UnavailableError",
+    "Usage",
+    "UsageRecord",
     "WatchEvent",
+    "Work",
+    "WorkState",
+    "WorkStatus",
     "Workspace",
     "WorkspaceInfo",
 ]

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Mapping
-from typing import Self, Unpack
+from typing import TYPE_CHECKING, Self, Unpack
 
 from moorage._embedded import EmbeddedServer, default_home
 from moorage.aio import runtime
@@ -16,10 +16,14 @@ from moorage.entries import WorkspaceInfo
 from moorage.errors import InvalidArgumentError
 from moorage.leases import Budget, LeaseInfo, SandboxInfo, Size
 from moorage.options import SandboxOptions
+from moorage.tls import Tls
 from moorage.v1 import lease_pb2, sandbox_pb2, workspace_pb2
 from moorage.v1.lease_pb2_grpc import LeaseServiceStub
 from moorage.v1.sandbox_pb2_grpc import SandboxServiceStub
 from moorage.v1.workspace_pb2_grpc import WorkspaceServiceStub
+
+if TYPE_CHECKING:
+    from moorage.aio.admin import AsyncAdmin
 
 _ADDRESS = re.compile(r"unix:.+|dns:.+|[^/\s]+:\d{1,5}")
 
@@ -30,6 +34,7 @@ class AsyncClient(AsyncRunnerClient):
     `address` is `HOST:PORT` or `unix:PATH`. It defaults to `MOORAGE_ADDRESS` and, without that, to a
     background server under `MOORAGE_HOME`. `token` defaults to `MOORAGE_TOKEN`. `timeout` bounds each call,
     beyond any wait that it asks for, and `retry_seconds` is how long a lost server is tried again.
+    `tls` is a `Tls`, or True to trust the public authorities. It defaults to the `MOORAGE_*` TLS variables.
     """
 
     def __init__(
@@ -37,6 +42,7 @@ class AsyncClient(AsyncRunnerClient):
         address: str | None = None,
         *,
         token: str | None = None,
+        tls: Tls | bool | None = None,
         timeout: float = 300,
         retry_seconds: float = 60,
     ) -> None:
@@ -48,7 +54,17 @@ class AsyncClient(AsyncRunnerClient):
         if token is None:
             token = os.environ.get("MOORAGE_TOKEN", "")
         server = address or EmbeddedServer(default_home())
-        self.transport = AsyncTransport(server, token.strip(), timeout, retry_seconds)
+        if not address or address.startswith("unix:"):  # a private socket never has TLS
+            tls = False
+        chosen = Tls.from_environment() if tls is None else Tls() if tls is True else tls or None
+        self.transport = AsyncTransport(server, token.strip(), timeout, retry_seconds, chosen)
+
+    @property
+    def admin(self) -> "AsyncAdmin":
+        """Tokens, tenants, budgets and the audit trail."""
+        from moorage.aio.admin import AsyncAdmin  # here, since most programs never need its stubs
+
+        return AsyncAdmin(self.transport)
 
     async def __aenter__(self) -> Self:
         return self

@@ -30,7 +30,11 @@ sleep = asyncio.sleep
 blocking = asyncio.to_thread
 
 
-def open_channel(address: str, options: list[tuple[str, Any]]) -> Channel:
+def open_channel(
+    address: str, options: list[tuple[str, Any]], credentials: grpc.ChannelCredentials | None = None
+) -> Channel:
+    if credentials is not None:
+        return grpc.aio.secure_channel(address, credentials, options)
     return grpc.aio.insecure_channel(address, options)
 
 

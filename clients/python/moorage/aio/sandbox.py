@@ -38,6 +38,7 @@ class AsyncSandbox:
         self.name = sandbox.name
         self.workspace = sandbox.spec.workspace
         self.labels = dict(sandbox.labels)
+        self.unenforced_limits = list(sandbox.unenforced_limits)
         self.outcome = EnsureOutcome.PROVISIONED if ensured.created else EnsureOutcome.REUSED
         self.lease = AsyncLease(transport, sandbox.lease, created=ensured.created, clamped=ensured.clamped)
         self._transport = transport
@@ -55,7 +56,9 @@ class AsyncSandbox:
     async def info(self, *, wait: float = 0) -> SandboxInfo:
         """The sandbox as it is now, after waiting up to `wait` seconds for it to run."""
         request = pb.GetSandboxRequest(sandbox_id=self.id, wait=_wire.duration(wait))
-        return SandboxInfo.of((await self._transport.call(self._rpc.GetSandbox, request, wait=wait)).sandbox)
+        info = SandboxInfo.of((await self._transport.call(self._rpc.GetSandbox, request, wait=wait)).sandbox)
+        self.unenforced_limits = info.unenforced_limits
+        return info
 
     async def run(self, command: CommandLine, **options: Unpack[CommandOptions]) -> AsyncResult:
         """Run a shell line (a string) or a program (a list) to its end, and commit its changes.

@@ -12,8 +12,10 @@ from google.protobuf.message import Message
 
 from moorage import _wire
 from moorage._embedded import EmbeddedServer
+from moorage._tracing import trace_headers
 from moorage.aio import runtime
 from moorage.errors import FailedPreconditionError, InvalidArgumentError, MoorageError, UnavailableError
+from moorage.tls import Tls
 
 Request = TypeVar("Request", bound=Message)
 Response = TypeVar("Response")
@@ -38,15 +40,22 @@ class AsyncTransport:
     """Every call may be sent twice: it reads, or it carries a request id, an exec id or an offset."""
 
     def __init__(
-        self, server: str | EmbeddedServer, token: str | None, timeout: float, retry_seconds: float
+        self,
+        server: str | EmbeddedServer,
+        token: str | None,
+        timeout: float,
+        retry_seconds: float,
+        tls: Tls | None = None,
     ) -> None:
         if token and not (token.isascii() and token.isprintable()):
             raise InvalidArgumentError("TOKEN_INVALID", "a token holds only printable ASCII characters")
         self.address = server if isinstance(server, str) else server.address
         self.timeout = timeout
         self.retry_seconds = retry_seconds
-        self.metadata = (("authorization", f"Bearer {token}"),) if token else ()
         self.reached = False
+        self._authorization = (("authorization", f"Bearer {token}"),) if token else ()
+        self._credentials = tls.credentials() if tls else None
+        self._server_name = tls and tls.server_name
         self._embedded = None if isinstance(server, str) else server
         self._check_embedded = True
         self._channel: runtime.Channel | None = None
@@ -54,12 +63,19 @@ class AsyncTransport:
         self._closers: list[Callable[[], runtime.Eventually[None]]] = []
 
     @property
+    def metadata(self) -> tuple[tuple[str, str], ...]:
+        """The headers of a call that is made now."""
+        return self._authorization + trace_headers()
+
+    @property
     def channel(self) -> runtime.Channel:
         """What to make a stub from."""
         if self._channel is None:
             use_proxy = not _LOCAL_ADDRESS.match(self.address)
             options = [*_CHANNEL_OPTIONS, ("grpc.enable_http_proxy", int(use_proxy))]
-            self._channel = runtime.open_channel(self.address, options)
+            if self._server_name:
+                options.append(("grpc.ssl_target_name_override", self._server_name))
+            self._channel = runtime.open_channel(self.address, options, self._credentials)
         return self._channel
 
     def adopt(self, closer: Callable[[], runtime.Eventually[None]]) -> None:

@@ -17,6 +17,8 @@ COMMANDS = {
     "fs": ("moorage.cli.fs:fs", "Read and change a workspace's files and history."),
     "sandbox": ("moorage.cli.sandbox:sandbox", "Keep sandboxes, and run commands in them."),
     "attach": ("moorage.cli.attach:attach", "Open a terminal in a sandbox, or join a command."),
+    "turn": ("moorage.cli.turn:turn", "Chat with an agent that works in a workspace."),
+    "work": ("moorage.cli.work:work", "List, stop, hold and resume what agents are doing."),
     "lease": ("moorage.cli.lease:lease", "Show the budget, and manage claims on it."),
     "mcp": ("moorage.cli.mcp:mcp", "Give an agent a sandbox, as an MCP server."),
     "serve": ("moorage_server.cli.serve:serve", "Run a server."),
@@ -58,7 +60,7 @@ class Root(click.Group):
             ctx.exit(128 + signal.SIGPIPE)
         except KeyboardInterrupt:
             ctx.exit(128 + signal.SIGINT)
-        except (MoorageError, OSError) as error:
+        except (MoorageError, OSError, UnicodeEncodeError) as error:
             warn(*explain(error), label="Error")
             ctx.exit(ctx.meta.get("failure_status", 1))
 
@@ -80,7 +82,15 @@ def root(address: str | None, token: str | None) -> None:
     """
 
 
+def _fill_closed_streams() -> None:
+    """Otherwise a connection to the server would take a free number, and get a command's output."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
+
+
 def main() -> None:
+    _fill_closed_streams()
     # Both are read when gRPC loads. Its fork handlers crash children, and its log is noise in a terminal.
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")

@@ -44,10 +44,12 @@ def connect() -> "Client":
     return context.with_resource(Client(options.get("address"), token=options.get("token")))
 
 
-def explain(error: MoorageError | OSError) -> list[str]:
+def explain(error: MoorageError | OSError | UnicodeEncodeError) -> list[str]:
     """What went wrong and, where it is known, what to do next."""
     if isinstance(error, MoorageError):
         return [error.message, *filter(None, [_NEXT_STEPS.get(error.reason)])]
+    if isinstance(error, UnicodeEncodeError):
+        return [f"{error.object[:200]!r} cannot be written as {error.encoding}"]
     return [f"{error.filename}: {error.strerror}" if error.filename else error.strerror or str(error)]
 
 

@@ -10,6 +10,7 @@ from moorage.cli.common import warn
 if TYPE_CHECKING:
     from moorage.leases import LeaseInfo
     from moorage.options import CommandOptions, SandboxOptions
+    from moorage.sync.sandbox import Sandbox
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -114,6 +115,16 @@ def sandbox_options(flags: dict[str, Any]) -> "SandboxOptions":
     if flags["read_only_workspace"]:
         options["read_only"] = True
     return cast("SandboxOptions", options | {"on_queued": _report_queue})
+
+
+def report_size(box: "Sandbox", flags: dict[str, Any]) -> None:
+    """Say so if the size that was asked for is not the one that holds."""
+    if box.lease.clamped:
+        size = box.lease.info().size
+        warn(f"the size was cut to a ceiling: {size.cpu:g} CPU, {size.memory_mb} MiB")
+    for limit, flag in (("cpu", "cpu"), ("memory", "memory_mb")):
+        if flags[flag] and limit in box.unenforced_limits:
+            warn(f"this host does not enforce the {limit} limit; `moorage doctor` says why")
 
 
 def command_options(flags: dict[str, Any]) -> "CommandOptions":

@@ -71,13 +71,15 @@ def exit_status(info: ExecInfo) -> int:
         return TIMED_OUT_STATUS
     if info.end and info.end not in (ExecEnd.EXIT, ExecEnd.SIGNAL):
         warn(info.detail or f"the command was ended: {info.end.replace('_', ' ')}")
+    if info.exit_code == 127 and isinstance(info.command, list) and " " in info.command[0]:
+        warn("the command is a program and its arguments; for a shell line, use: sh -c 'LINE'")
     assert info.exit_code is not None, "an exec that ends without one raises ExecError"
     # Output with a hole in it may be a broken archive, which must not look like success.
     return info.exit_code or (OWN_FAILURE_STATUS if info.output_dropped else 0)
 
 
 def _own_input() -> BinaryIO | None:
-    if sys.stdin is None or os.path.samestat(os.fstat(0), os.stat(os.devnull)):
+    if os.path.samestat(os.fstat(0), os.stat(os.devnull)):
         return None
     with contextlib.suppress(OSError):
         if os.tcgetpgrp(0) != os.getpgrp():

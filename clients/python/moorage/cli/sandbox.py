@@ -6,7 +6,7 @@ import click
 
 from moorage.cli import execs
 from moorage.cli.common import connect, explain, json_option, print_fields, print_json, print_table, warn
-from moorage.cli.flags import lasting_flags, pairs, sandbox_flags, sandbox_options
+from moorage.cli.flags import lasting_flags, pairs, report_size, sandbox_flags, sandbox_options
 
 
 @click.group(commands=execs.COMMANDS)
@@ -30,11 +30,9 @@ def sandbox() -> None:
 def create(name: str, as_json: bool, **flags: Any) -> None:
     """Make a sandbox, or take the one called NAME, and print its id."""
     box = connect().workspace(flags["workspace"], create=False).sandbox(name, **sandbox_options(flags))
-    info = box.info()
-    if box.lease.clamped:
-        warn(f"the size was cut to a ceiling: {info.lease.size.cpu:g} CPU, {info.lease.size.memory_mb} MiB")
+    report_size(box, flags)
     if as_json:
-        print_json(vars(info) | {"outcome": box.outcome})
+        print_json(vars(box.info()) | {"outcome": box.outcome})
     else:
         click.echo(box.id)
 

@@ -4,7 +4,7 @@
 import os
 import re
 from collections.abc import Mapping
-from typing import Self, Unpack
+from typing import TYPE_CHECKING, Self, Unpack
 
 from moorage._embedded import EmbeddedServer, default_home
 from moorage.entries import WorkspaceInfo
@@ -17,10 +17,14 @@ from moorage.sync.runner_client import RunnerClient
 from moorage.sync.sandbox import Sandbox
 from moorage.sync.transport import Transport
 from moorage.sync.workspace import Workspace
+from moorage.tls import Tls
 from moorage.v1 import lease_pb2, sandbox_pb2, workspace_pb2
 from moorage.v1.lease_pb2_grpc import LeaseServiceStub
 from moorage.v1.sandbox_pb2_grpc import SandboxServiceStub
 from moorage.v1.workspace_pb2_grpc import WorkspaceServiceStub
+
+if TYPE_CHECKING:
+    from moorage.sync.admin import Admin
 
 _ADDRESS = re.compile(r"unix:.+|dns:.+|[^/\s]+:\d{1,5}")
 
@@ -31,6 +35,7 @@ class Client(RunnerClient):
     `address` is `HOST:PORT` or `unix:PATH`. It defaults to `MOORAGE_ADDRESS` and, without that, to a
     background server under `MOORAGE_HOME`. `token` defaults to `MOORAGE_TOKEN`. `timeout` bounds each call,
     beyond any wait that it asks for, and `retry_seconds` is how long a lost server is tried again.
+    `tls` is a `Tls`, or True to trust the public authorities. It defaults to the `MOORAGE_*` TLS variables.
     """
 
     def __init__(
@@ -38,6 +43,7 @@ class Client(RunnerClient):
         address: str | None = None,
         *,
         token: str | None = None,
+        tls: Tls | bool | None = None,
         timeout: float = 300,
         retry_seconds: float = 60,
     ) -> None:
@@ -49,7 +55,17 @@ class Client(RunnerClient):
         if token is None:
             token = os.environ.get("MOORAGE_TOKEN", "")
         server = address or EmbeddedServer(default_home())
-        self.transport = Transport(server, token.strip(), timeout, retry_seconds)
+        if not address or address.startswith("unix:"):  # a private socket never has TLS
+            tls = False
+        chosen = Tls.from_environment() if tls is None else Tls() if tls is True else tls or None
+        self.transport = Transport(server, token.strip(), timeout, retry_seconds, chosen)
+
+    @property
+    def admin(self) -> "Admin":
+        """Tokens, tenants, budgets and the audit trail."""
+        from moorage.sync.admin import Admin  # here, since most programs never need its stubs
+
+        return Admin(self.transport)
 
     def __enter__(self) -> Self:
         return self

@@ -34,7 +34,11 @@ def blocking(function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> 
     return function(*args, **kwargs)
 
 
-def open_channel(address: str, options: list[tuple[str, Any]]) -> Channel:
+def open_channel(
+    address: str, options: list[tuple[str, Any]], credentials: grpc.ChannelCredentials | None = None
+) -> Channel:
+    if credentials is not None:
+        return grpc.secure_channel(address, credentials, options)
     return grpc.insecure_channel(address, options)
 
 

@@ -39,6 +39,7 @@ class Sandbox:
         self.name = sandbox.name
         self.workspace = sandbox.spec.workspace
         self.labels = dict(sandbox.labels)
+        self.unenforced_limits = list(sandbox.unenforced_limits)
         self.outcome = EnsureOutcome.PROVISIONED if ensured.created else EnsureOutcome.REUSED
         self.lease = Lease(transport, sandbox.lease, created=ensured.created, clamped=ensured.clamped)
         self._transport = transport
@@ -56,7 +57,9 @@ class Sandbox:
     def info(self, *, wait: float = 0) -> SandboxInfo:
         """The sandbox as it is now, after waiting up to `wait` seconds for it to run."""
         request = pb.GetSandboxRequest(sandbox_id=self.id, wait=_wire.duration(wait))
-        return SandboxInfo.of((self._transport.call(self._rpc.GetSandbox, request, wait=wait)).sandbox)
+        info = SandboxInfo.of((self._transport.call(self._rpc.GetSandbox, request, wait=wait)).sandbox)
+        self.unenforced_limits = info.unenforced_limits
+        return info
 
     def run(self, command: CommandLine, **options: Unpack[CommandOptions]) -> Result:
         """Run a shell line (a string) or a program (a list) to its end, and commit its changes.
