@@ -499,4 +499,5 @@ def upgrade() -> None:
     )
     with op.batch_alter_table("workspace", schema=None) as batch_op:
         batch_op.create_index(batch_op.f("ix_workspace_family_id"), ["family_id"], unique=False)
+        batch_op.create_index(batch_op.f("ix_workspace_purged"), ["purged"], unique=False)
         batch_op.create_index(batch_op.f("ix_workspace_source_id"), ["source_id"], unique=False)
