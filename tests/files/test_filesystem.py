@@ -89,6 +89,8 @@ def test_moves_and_deletes_are_one_revision_and_follow_no_link(fs, ws):
     assert fs.find(f"{ws.name}/moved") == [f"{ws.name}/moved/{name}" for name in ("a", "b", "link")]
     fs.rm(f"{ws.name}/moved", recursive=True)
     assert (paths(ws.list(recursive=True)), ws.revision) == (["kept", "kept/c"], 4)
+    with pytest.raises(OSError, match="onto itself"):
+        fs.mv(f"{ws.name}/kept/*", f"{ws.name}/kept/")
     fs.mv(f"{ws.name}/kept", f"{ws.name}-2/kept", recursive=True)
     assert (fs.cat(f"{ws.name}-2/kept/c"), ws.list()) == (b"c", [])
 

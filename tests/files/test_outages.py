@@ -6,50 +6,52 @@ from pathlib import Path
 from moorage import Client
 from tests.client.relay import Relay
 from tests.files.helpers import embedded_only, fill, local_tree, paths, refused
+from tests.support.tcp_proxy import TcpProxy
 from tests.support.waiting import wait_until
 
 
 @contextlib.contextmanager
-def store_and_outage(backend):
-    """The environment for a server, and a function that takes its store away."""
+def failing_store(backend):
+    """The environment for a server, and a context in which its store fails."""
+
+    @contextlib.contextmanager
+    def refusing(proxy):
+        proxy.mode = "fail"
+        proxy.cut()
+        yield
+        proxy.mode = "pass"
+
+    @contextlib.contextmanager
+    def replaced_by_a_file(store):
+        away = store.rename(store.with_name("away"))
+        store.touch()
+        yield
+        store.unlink()
+        away.rename(store)
+
     if backend.s3:
-        with contextlib.ExitStack() as open_relay:
-            relay = open_relay.enter_context(Relay(backend.s3.port))
-            yield {"AWS_ENDPOINT_URL": f"http://{relay.address}"}, open_relay.close
+        with TcpProxy(backend.s3.port) as proxy:
+            yield {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{proxy.port}"}, refusing(proxy)
     else:
-        store = Path(backend.store.removeprefix("file://"))
-
-        def take_away():
-            store.rename(store.with_name("away"))
-            store.touch()
-
-        yield {}, take_away
+        yield {}, replaced_by_a_file(Path(backend.store.removeprefix("file://")))
 
 
 def test_a_move_with_the_store_failing_is_an_error_and_changes_nothing(backend, start_server):
-    with store_and_outage(backend) as (env, take_away):
+    with failing_store(backend) as (env, outage):
         server = start_server(env=env, mirror=False)
         with Client(server.address, token=server.token, retry_seconds=0) as client:
             ws = client.workspace("moves")
             fill(ws, {"tree/a": b"1", "tree/b": b"2"})
-            take_away()
-            with refused("STORE_UNAVAILABLE"):
+            with outage, refused("STORE_UNAVAILABLE"):
                 ws.move("tree", "moved")
-            assert paths(ws.list(recursive=True)) == ["tree", "tree/a", "tree/b"]
-            server.stop()
-    if not backend.s3:
-        store = Path(backend.store.removeprefix("file://"))
-        store.unlink()
-        store.with_name("away").rename(store)
-    with start_server().client() as client:
-        ws = client.workspace("moves")
-        ws.write("later", b"")
-        assert paths(ws.list(recursive=True)) == ["later", "tree", "tree/a", "tree/b"]
+            ws.write("later", b"")
+            assert paths(ws.list(recursive=True)) == ["later", "tree", "tree/a", "tree/b"]
+        server.stop()
 
 
 @embedded_only
 def test_reads_go_on_after_a_cut_at_the_same_revision(server, ws, tmp_path):
-    data = random.Random(3).randbytes(40 << 20)
+    data = random.Random(3).randbytes(24 << 20)
     fill(ws, {"a": b"first", "big": data})
     with Relay(server.port) as relay, Client(relay.address, token=server.token) as client:
         far = client.workspace(ws.name)

@@ -114,3 +114,31 @@ def test_import_copies_only_what_the_operator_allowed(start_server, backend, s3,
         with refused("SOURCE_EMPTY"):
             ws.import_from(f"{source}/nothing")
         assert ws.revision == 2
+
+
+@pytest.mark.parametrize("backend", ["embedded"], indirect=True)
+def test_transfers_past_a_limit_are_refused_whole(start_server, s3, name):
+    for key, size in {
+        "large/a": 600,
+        "large/b": 600,
+        "many/1": 1,
+        "many/2": 1,
+        "many/3": 1,
+        "many/4": 1,
+    }.items():
+        s3.client.put_object(Bucket=s3.bucket, Key=f"{name}/{key}", Body=bytes(size))
+    source = f"s3://{s3.bucket}/{name}"
+    server = start_server(import_sources=[source], workspace_quota_bytes=1000, max_commit_operations=3)
+    with server.client() as client:
+        ws = client.workspace("limits")
+        fill(ws, {"a": bytes(900)})
+        fill(ws, {"a": b"\1" * 900})
+        with refused("QUOTA_EXCEEDED", "workspace_quota_bytes"):
+            fill(ws, {"a": bytes(600), "b": bytes(600)})
+        with refused("QUOTA_EXCEEDED"):
+            ws.import_from(f"{source}/large")
+        with refused("LIMIT_EXCEEDED", "max_commit_operations"):
+            fill(ws, dict.fromkeys("wxyz", b""))
+        with refused("LIMIT_EXCEEDED", "max_commit_operations"):
+            ws.import_from(f"{source}/many")
+        assert ws.revision == 2

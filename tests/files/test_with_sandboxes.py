@@ -87,7 +87,7 @@ def test_snapshot_fork_and_restore_first_commit_what_a_running_command_wrote(ws)
         running = box.start("while read word; do echo $word > f; echo $word; done", stdin_open=True)
 
         def have_written(word):
-            running.write_stdin(f"{word}\n".encode())
+            running.write(f"{word}\n")
             wait_until(lambda: word.encode() in b"".join(chunk.data for chunk in running.poll().chunks))
 
         have_written("one")

@@ -3,11 +3,11 @@
 import fnmatch
 import os
 import stat
+import tempfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import BinaryIO
+from typing import IO
 
-from moorage import _wire
 from moorage.batch import Batch
 from moorage.entries import Entry, EntryKind, SkippedPath
 from moorage.errors import InvalidArgumentError
@@ -71,7 +71,7 @@ class Download:
         self._local = Path(os.path.realpath(local))
         self._root: str | None = None
         self._directories: dict[Path, Entry] = {}
-        self._open: tuple[BinaryIO, Path, Entry] | None = None
+        self._open: tuple[IO[bytes], Path, Entry] | None = None
 
     def take(self, parts: Iterable[pb.TreePart]) -> None:
         for part in parts:
@@ -106,7 +106,7 @@ class Download:
             if place.is_symlink():
                 place.unlink()
             place.mkdir(exist_ok=True)
-            place.chmod(0o700)  # its own mode, which may be read-only, comes at the end
+            place.chmod(entry.mode & 0o777 | 0o700)  # a read-only mode must wait until it is filled
             self._directories[place] = entry
         elif place.exists() and not (place.is_file() or place.is_symlink()):
             raise FileExistsError(
@@ -117,7 +117,8 @@ class Download:
             place.symlink_to(entry.target)
             os.utime(place, ns=(entry.mtime_ns, entry.mtime_ns), follow_symlinks=False)
         else:
-            self._open = place.with_name(f".moorage-{_wire.new_id()}").open("xb"), place, entry
+            draft = tempfile.NamedTemporaryFile(dir=place.parent, prefix=".moorage-", delete=False)  # noqa: SIM115
+            self._open = draft, place, entry
 
     def _place_of(self, entry: Entry) -> Path:
         place = self._local / entry.path.removeprefix(f"{self._root}/" if self._root else "")

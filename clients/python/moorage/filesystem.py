@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import os
+import shutil
 import threading
 from collections.abc import Iterator
 from datetime import datetime
@@ -20,6 +21,7 @@ from moorage.entries import Entry, EntryKind, RevisionRef
 from moorage.errors import NotFoundError, error_for
 from moorage.sync.client import Client
 from moorage.sync.workspace import Workspace
+from moorage.tls import Tls
 
 Info = dict[str, Any]
 _DEEPEST_GLOB = 32
@@ -28,8 +30,8 @@ _DEEPEST_GLOB = 32
 class MoorageFileSystem(AbstractFileSystem):  # type: ignore[misc]
     """The top directories are the workspaces. A write makes its workspace; nothing here deletes one.
 
-    `address` and `token` are as for `Client`. With `revision`, a number or a snapshot's name, it reads
-    the past and refuses to write. Nothing is cached but the blocks of an open file.
+    `address`, `token` and `tls` are as for `Client`. With `revision`, a number or a snapshot's name, it
+    reads the past and refuses to write. Nothing is cached but the blocks of an open file.
     `put`, `pipe`, `rm`, and `copy` within a workspace each make one revision.
     """
 
@@ -42,10 +44,11 @@ class MoorageFileSystem(AbstractFileSystem):  # type: ignore[misc]
         address: str | None = None,
         token: str | None = None,
         revision: RevisionRef = None,
+        tls: Tls | bool | None = None,
         **options: Any,
     ) -> None:
         super().__init__(**options)
-        self.client = Client(address, token=token)
+        self.client = Client(address, token=token, tls=tls)
         self.revision = revision
         self._made: set[str] = set()
         self._thread = threading.local()
@@ -263,7 +266,11 @@ class MoorageFileSystem(AbstractFileSystem):  # type: ignore[misc]
 
     def cp_file(self, path1: str, path2: str, **kwargs: Any) -> None:
         with self._at(path1) as (source, old), self._at(path2, create=True) as (destination, new):
+            if (source.name, old) == (destination.name, new):  # fsspec's mv would go on to delete it
+                raise shutil.SameFileError(f"{path1!r} cannot be copied onto itself")
             entry = source.stat(old, follow_symlinks=False)
+            if entry.kind is EntryKind.SYMLINK and self.isfile(path1):
+                entry = source.stat(old)
             if entry.kind is EntryKind.FILE and source.name != destination.name:
                 destination.write(new, source.read_chunks(old), mode=entry.mode)
                 return

@@ -9,6 +9,8 @@ from moorage_server.api.workspace_calls.arguments import operation_of
 from moorage_server.errors import InvalidArgument, ResourceExhausted
 from moorage_server.workspace.model import Content
 from moorage_server.workspace.operations import Operation, Write
+from moorage_server.workspace.refusals import check_quota
+from moorage_server.workspace.settings import WorkspaceSettings
 from moorage_server.workspace.upload import Upload
 
 R = TypeVar("R", pb.WriteFileRequest, pb.CommitRequest)
@@ -35,11 +37,17 @@ async def until_finish(first: R, requests: AsyncIterator[R]) -> AsyncIterator[R]
 
 class CommitStream:
     def __init__(
-        self, messages: AsyncIterator[pb.CommitRequest], upload: Upload, max_operations: int
+        self,
+        messages: AsyncIterator[pb.CommitRequest],
+        upload: Upload,
+        max_operations: int,
+        quotas: WorkspaceSettings,
     ) -> None:
         self._parts = (part async for message in messages for part in message.parts)
         self._upload = upload
         self._max_operations = max_operations
+        self._quotas = quotas
+        self._total_bytes = 0
         self._next: pb.CommitPart | None = None
         self._operations: list[Operation] = []
         # Small files are hashed and compressed together, by their place among the operations.
@@ -95,6 +103,9 @@ class CommitStream:
         write = self._operations[place]
         assert isinstance(write, Write)
         self._operations[place] = dataclasses.replace(write, content=content)
+        # What it replaces is not known yet, but more than the whole quota need not be taken.
+        self._total_bytes += content.size
+        check_quota(self._quotas, 0, 0, self._total_bytes, 0)
 
 
 async def _chain(first: bytes, rest: AsyncIterator[bytes]) -> AsyncIterator[bytes]:

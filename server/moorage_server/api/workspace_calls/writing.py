@@ -76,7 +76,10 @@ class WritingCalls(Calls):
         workspace = await self._open(first.workspace)
         async with workspace.upload() as upload:
             stream = CommitStream(
-                until_finish(first, requests), upload, self._tools.settings.max_commit_operations
+                until_finish(first, requests),
+                upload,
+                self._tools.settings.max_commit_operations,
+                self._workspaces.settings,
             )
             committed = await workspace.commit(
                 await stream.operations(), upload, message=first.message, request_id=first.request_id

@@ -9,10 +9,11 @@ from cachetools import RRCache
 
 from moorage_server.errors import ResourceExhausted
 from moorage_server.workspace.content.passages import Passage, passages_of
-from moorage_server.workspace.content.pdf import PdfReader, UnreadablePdf
+from moorage_server.workspace.content.pdf import CHILDREN, PdfReader, UnreadablePdf
 from moorage_server.workspace.content.selection import is_binary
 from moorage_server.workspace.content.settings import FileSettings
 from moorage_server.workspace.entries import Entry
+from moorage_server.workspace.tasks import for_each
 from moorage_server.workspace.workspace import Workspace
 
 _HOP_BYTES = 1 << 20
@@ -68,8 +69,11 @@ class Corpus:
                     waiting, waiting_bytes = {}, 0
         if waiting:
             keep(await asyncio.to_thread(_from_text, waiting))
-        for entry in pdfs:
+
+        async def read_pdf(entry: Entry) -> None:
             keep({entry.sha256: await self._from_pdf(workspace, entry)})
+
+        await for_each(pdfs, read_pdf, CHILDREN)
         return found
 
     @property

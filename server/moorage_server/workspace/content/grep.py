@@ -3,6 +3,7 @@
 import asyncio
 import bisect
 import contextlib
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -108,15 +109,15 @@ def _groups(files: list[Entry]) -> Iterator[list[Entry]]:
 async def _scan(
     workspace: Workspace, files: list[Entry], scanner_for: Callable[[Entry], LineScanner], answer: _Answer
 ) -> None:
-    waiting: list[tuple[LineScanner, bytes | None]] = []
+    waiting: deque[tuple[LineScanner, bytes | None]] = deque()
     waiting_bytes = 0
 
     def scan_waiting() -> None:
-        for scanner, chunk in waiting:
+        while waiting:
+            scanner, chunk = waiting.popleft()
             scanner.feed(chunk)
             if chunk is None:
                 answer.add(scanner)
-        waiting.clear()
 
     async with contextlib.aclosing(workspace.contents(files)) as contents:
         async for entry, chunks in contents:

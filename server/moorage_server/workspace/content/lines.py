@@ -9,6 +9,7 @@ import re2
 from moorage_server.errors import InvalidArgument
 from moorage_server.workspace.content.selection import is_binary
 
+_MAX_PATTERN_CHARACTERS = 10_000
 _SHOWN_CHARACTERS = 1000
 _BLOCK_BYTES = 1 << 20
 _MAX_LINE_BYTES = 16 << 20
@@ -35,6 +36,10 @@ def compile_pattern(pattern: str, *, literal: bool, ignore_case: bool) -> Patter
     if "\n" in pattern:
         raise InvalidArgument(
             "INVALID_PATTERN", "the pattern holds a line end, but each line is matched alone"
+        )
+    if len(pattern) > _MAX_PATTERN_CHARACTERS:
+        raise InvalidArgument(
+            "INVALID_PATTERN", f"a pattern has {_MAX_PATTERN_CHARACTERS} characters at most"
         )
     options = re2.Options()
     options.log_errors = False

@@ -20,7 +20,7 @@ from moorage_server.workspace.workspace import Workspace
 ANSWER_CHARACTERS = 750_000
 """At four bytes each, these still fit one gRPC message."""
 
-_CHILDREN = 2
+CHILDREN = 2
 _HEADER_WITHIN_BYTES = 1024
 
 
@@ -48,7 +48,7 @@ class PdfText:
 class PdfReader:
     def __init__(self, settings: FileSettings) -> None:
         self._settings = settings
-        self._children = asyncio.Semaphore(_CHILDREN)
+        self._children = asyncio.Semaphore(CHILDREN)
 
     async def read(
         self,

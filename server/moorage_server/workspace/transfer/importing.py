@@ -11,6 +11,7 @@ from moorage_server.workspace.content.settings import FileSettings
 from moorage_server.workspace.model import Content
 from moorage_server.workspace.operations import Write
 from moorage_server.workspace.paths import ancestors, check_relative, join, parse_path, quote_path
+from moorage_server.workspace.refusals import check_quota
 from moorage_server.workspace.settings import WorkspaceSettings
 from moorage_server.workspace.store import ObjectMissing, Store, StoredObject
 from moorage_server.workspace.tasks import prefetch
@@ -37,8 +38,7 @@ class Importer:
     def __init__(self, settings: FileSettings, workspace_settings: WorkspaceSettings) -> None:
         self._allowed = [_names(source) for source in settings.import_sources]
         self._max_objects = settings.max_commit_operations
-        self._own_store = workspace_settings.store
-        self._timeout_seconds = workspace_settings.store_timeout_seconds
+        self._own = workspace_settings
 
     async def run(self, workspace: Workspace, source: str, path: bytes, request_id: str = "") -> Imported:
         path = parse_path(path)
@@ -46,10 +46,11 @@ class Importer:
         url = self._checked(source)
         if (committed := await workspace.recall(request)) is not None:
             return Imported(committed.revision, *committed.note)
-        store = await asyncio.to_thread(Store, url, self._timeout_seconds)
+        store = await asyncio.to_thread(Store, url, self._own.store_timeout_seconds)
         try:
             objects, skipped = await asyncio.to_thread(_sort_out, await self._list(store, url), path)
             total_bytes = sum(stored.size for stored in objects.values())
+            check_quota(self._own, 0, 0, total_bytes, len(objects))
             async with workspace.upload() as upload:
                 contents = await _copy(store, list(objects.values()), upload)
                 writes = [
@@ -74,7 +75,7 @@ class Importer:
             raise InvalidArgument("INVALID_SOURCE", "the source holds a backslash or a control character")
         if not any(names[: len(allowed)] == allowed for allowed in self._allowed):
             raise PermissionDenied("SOURCE_NOT_ALLOWED", "the source is under none of the import_sources")
-        if all(mine == theirs for mine, theirs in zip(_names(self._own_store), names, strict=False)):
+        if all(mine == theirs for mine, theirs in zip(_names(self._own.store), names, strict=False)):
             raise PermissionDenied(
                 "SOURCE_NOT_ALLOWED", "the source overlaps the server's own store: fork a workspace instead"
             )
