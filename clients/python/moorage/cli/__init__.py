@@ -23,7 +23,8 @@ COMMANDS = {
     "mcp": ("moorage.cli.mcp:mcp", "Give an agent a sandbox, as an MCP server."),
     "serve": ("moorage_server.cli.serve:serve", "Run a server."),
     "doctor": ("moorage_server.cli.doctor:doctor", "Check that this machine can run sandboxes."),
-    "admin": ("moorage_server.cli.admin:admin", "Check and recover the store."),
+    "token": ("moorage.cli.token:token", "Make, list and revoke tokens."),
+    "admin": ("moorage.cli.admin:admin", "Manage tenants and budgets; check and recover the store."),
 }
 
 
@@ -68,8 +69,17 @@ class Root(click.Group):
 @click.group(cls=Root, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 @click.option("--address", metavar="HOST:PORT", help="The server. [default: MOORAGE_ADDRESS]")
 @click.option("--token", metavar="TOKEN", help="Its token. [default: MOORAGE_TOKEN]")
+@click.option(
+    "--ca-cert", metavar="FILE", help="Use TLS, and trust this authority. [default: MOORAGE_CA_CERT]"
+)
+@click.option("--client-cert", metavar="FILE", help="For mutual TLS. [default: MOORAGE_CLIENT_CERT]")
+@click.option("--client-key", metavar="FILE", help="Its key. [default: MOORAGE_CLIENT_KEY]")
+@click.option(
+    "--server-name", metavar="NAME", help="In the server's certificate. [default: MOORAGE_SERVER_NAME]"
+)
+@click.option("--tls", is_flag=True, help="Use TLS, and trust the public authorities. [default: MOORAGE_TLS]")
 @click.version_option(package_name="moorage", prog_name="moorage")
-def root(address: str | None, token: str | None) -> None:
+def root(**_connection: object) -> None:
     """Sandboxes for AI agents, whose files live in an object store.
 
     Without an address, a background server under MOORAGE_HOME starts on first use.

@@ -20,9 +20,11 @@ OWN_FAILURE_STATUS = 125
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 _NEXT_STEPS = {
-    "SERVER_UNREACHABLE": "Check MOORAGE_ADDRESS, or unset it to use a background server on this machine.",
+    "SERVER_UNREACHABLE": "Check MOORAGE_ADDRESS and whether it needs TLS, or unset it to use a background server.",
     "TOKEN_MISSING": "Set MOORAGE_TOKEN to the server's token.",
     "TOKEN_INVALID": "Set MOORAGE_TOKEN to the server's token.",
+    "TOKEN_NOT_FOUND": "`moorage token list` shows the tokens.",
+    "TENANT_NOT_FOUND": "`moorage admin tenants` shows the tenants.",
     "WORKSPACE_NOT_FOUND": "`moorage fs ls` shows the workspaces.",
     "SANDBOX_NOT_FOUND": "`moorage sandbox list --all` shows the sandboxes.",
     "EXEC_NOT_FOUND": "`moorage sandbox execs SANDBOX` shows a sandbox's commands.",
@@ -36,12 +38,14 @@ def connect() -> "Client":
     # Imports make many objects and no garbage. Scanning them, now and at exit, is a fifth of a short run.
     gc.disable()
     from moorage.sync.client import Client
+    from moorage.tls import VARIABLES, Tls
 
     gc.freeze()
     gc.enable()
     context = click.get_current_context()
     options = context.find_root().params
-    return context.with_resource(Client(options.get("address"), token=options.get("token")))
+    tls = Tls.from_environment(**{name: options.get(name) for name in VARIABLES}) or bool(options.get("tls"))
+    return context.with_resource(Client(options.get("address"), token=options.get("token"), tls=tls))
 
 
 def explain(error: MoorageError | OSError | UnicodeEncodeError) -> list[str]:

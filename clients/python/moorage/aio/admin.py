@@ -1,0 +1,142 @@
+"""Tokens, tenants and budgets: `client.admin`."""
+
+from moorage import _wire
+from moorage.access import (
+    AuditEvent,
+    BudgetInfo,
+    Grant,
+    Identity,
+    Role,
+    Tenant,
+    TenantExec,
+    TenantLease,
+    Token,
+)
+from moorage.aio.transport import AsyncTransport
+from moorage.entries import WorkspaceInfo
+from moorage.errors import InvalidArgumentError
+from moorage.v1 import admin_pb2 as pb
+from moorage.v1.admin_pb2_grpc import AdminServiceStub
+
+_PAGE = 1000
+
+
+class AsyncAdmin:
+    """Tokens and the audit trail need an administrator, and the rest an operator."""
+
+    def __init__(self, transport: AsyncTransport) -> None:
+        self._transport = transport
+        self._stub = AdminServiceStub(transport.channel)
+
+    async def whoami(self) -> Identity:
+        """Who the server takes this client for. Any role may ask."""
+        response = await self._transport.call(self._stub.GetCaller, pb.GetCallerRequest())
+        return Identity(response.principal, Grant.of(response.grant))
+
+    async def create_token(
+        self,
+        name: str = "",
+        *,
+        tenant: str = "",
+        role: Role | str = Role.MEMBER,
+        read_only: bool = False,
+        workspace: str | None = None,
+        ttl: float | None = None,
+        request_id: str = "",
+    ) -> Token:
+        """The result alone has the `secret`. `tenant` defaults to the caller's, and `ttl` is in seconds."""
+        if role not in list(Role):
+            raise InvalidArgumentError("INVALID_GRANT", f"the role {role!r} is none of {', '.join(Role)}")
+        if workspace == "":  # an unset variable must not give a wider token than was meant
+            raise InvalidArgumentError("INVALID_GRANT", "the name of the token's workspace is empty")
+        grant = pb.Grant(
+            tenant=tenant,
+            role=pb.Role.Value(f"ROLE_{role.upper()}"),
+            read_only=read_only,
+            workspace=workspace or "",
+        )
+        request = pb.CreateTokenRequest(
+            name=name, grant=grant, ttl=_wire.duration(ttl), request_id=request_id
+        )
+        response = await self._transport.call(self._stub.CreateToken, request)
+        return Token.of(response.token, response.secret)
+
+    async def tokens(self, *, tenant: str = "", include_ended: bool = False) -> list[Token]:
+        """Oldest first."""
+        request = pb.ListTokensRequest(tenant=tenant, include_ended=include_ended, page_size=_PAGE)
+        pages = self._transport.pages(self._stub.ListTokens, request)
+        return [Token.of(token) async for page in pages for token in page.tokens]
+
+    async def revoke_token(self, token_id: str) -> Token:
+        """Its open calls end too. Its sandboxes live on until their leases expire."""
+        request = pb.RevokeTokenRequest(token_id=token_id)
+        return Token.of((await self._transport.call(self._stub.RevokeToken, request)).token)
+
+    async def audit(self, *, tenant: str = "", limit: int = 100) -> list[AuditEvent]:
+        """The latest events, newest first. An operator who names no tenant sees those of all."""
+        request = pb.ListAuditEventsRequest(tenant=tenant, page_size=min(limit, _PAGE))
+        events: list[AuditEvent] = []
+        while True:
+            page = await self._transport.call(self._stub.ListAuditEvents, request)
+            events += map(AuditEvent.of, page.events)
+            if len(events) >= limit or not page.next_page_token:
+                return events[:limit]
+            request.page_token = page.next_page_token
+
+    async def create_tenant(self, name: str, *, request_id: str = "") -> Tenant:
+        request = pb.CreateTenantRequest(name=name, request_id=request_id)
+        return Tenant.of((await self._transport.call(self._stub.CreateTenant, request)).tenant)
+
+    async def tenants(self) -> list[Tenant]:
+        pages = self._transport.pages(self._stub.ListTenants, pb.ListTenantsRequest(page_size=_PAGE))
+        return [Tenant.of(tenant) async for page in pages for tenant in page.tenants]
+
+    async def workspaces(self, tenant: str) -> list[WorkspaceInfo]:
+        request = pb.ListTenantWorkspacesRequest(tenant=tenant, page_size=_PAGE)
+        pages = self._transport.pages(self._stub.ListTenantWorkspaces, request)
+        return [WorkspaceInfo.of(workspace) async for page in pages for workspace in page.workspaces]
+
+    async def leases(self, *, tenant: str = "", include_released: bool = False) -> list[TenantLease]:
+        """Of all tenants by default, in the order of the queue."""
+        request = pb.ListTenantLeasesRequest(
+            tenant=tenant, include_released=include_released, page_size=_PAGE
+        )
+        pages = self._transport.pages(self._stub.ListTenantLeases, request)
+        return [TenantLease.of(item) async for page in pages for item in page.leases]
+
+    async def execs(self, *, tenant: str = "") -> list[TenantExec]:
+        """The unfinished execs, of all tenants by default."""
+        request = pb.ListTenantExecsRequest(tenant=tenant, page_size=_PAGE)
+        pages = self._transport.pages(self._stub.ListTenantExecs, request)
+        return [TenantExec.of(item) async for page in pages for item in page.execs]
+
+    async def release(self, lease_id: str, *, note: str = "", wait: float = 60) -> TenantLease:
+        """End any tenant's lease, by its id or its sandbox's. Its holder sees the note."""
+        request = pb.ForceReleaseLeaseRequest(lease_id=lease_id, note=note, wait=_wire.duration(wait))
+        response = await self._transport.call(self._stub.ForceReleaseLease, request, wait=wait)
+        return TenantLease.of(response.lease)
+
+    async def cancel(self, sandbox_id: str, exec_id: str, *, note: str = "", wait: float = 60) -> TenantExec:
+        request = pb.ForceCancelExecRequest(
+            sandbox_id=sandbox_id, exec_id=exec_id, note=note, wait=_wire.duration(wait)
+        )
+        return TenantExec.of(
+            (await self._transport.call(self._stub.ForceCancelExec, request, wait=wait)).exec
+        )
+
+    async def budget(self, *, tenant: str = "") -> BudgetInfo:
+        """The whole budget, or a tenant's ceiling."""
+        response = await self._transport.call(self._stub.GetBudget, pb.GetBudgetRequest(tenant=tenant))
+        return BudgetInfo.of(response.budget)
+
+    async def set_budget(
+        self,
+        *,
+        tenant: str = "",
+        cpu: float | None = None,
+        memory_mb: int | None = None,
+        use_settings: bool = False,
+    ) -> BudgetInfo:
+        """Store limits that outrank every replica's settings. `use_settings` first forgets the stored ones."""
+        request = pb.SetBudgetRequest(tenant=tenant, cpu=cpu, memory_mb=memory_mb, use_settings=use_settings)
+        return BudgetInfo.of((await self._transport.call(self._stub.SetBudget, request)).budget)

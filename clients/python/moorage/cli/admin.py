@@ -1,0 +1,201 @@
+"""`moorage admin`."""
+
+import importlib
+import shlex
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import click
+
+from moorage.cli.common import connect, json_option, print_fields, print_json, print_table, warn
+from moorage.cli.flags import POSITIVE
+
+T = TypeVar("T")
+tenant_filter = click.option("--tenant", default="", metavar="NAME", help="Only this tenant's.")
+note_option = click.option(
+    "--note", default="", help="Why: the tenant sees it, and the audit trail keeps it."
+)
+
+
+class Admin(click.Group):
+    """Also has the server package's commands, which load only when they are needed."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [*self.commands, *_local().commands]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return self.commands.get(cmd_name) or _local().commands.get(cmd_name)
+
+
+def _local() -> click.Group:
+    group: click.Group = importlib.import_module("moorage_server.cli.admin").admin
+    return group
+
+
+@click.group(cls=Admin)
+def admin() -> None:
+    """Operate an installation, across its tenants.
+
+    `check` and `recover` work on the store itself and take the server's settings. The rest call a server.
+
+    \b
+    Examples:
+      moorage admin create-tenant acme
+      moorage admin budget --tenant acme --cpu 16 --memory-mb 32768
+      moorage admin leases
+    """
+
+
+def _show(items: Sequence[T], as_json: bool, columns: dict[str, Callable[[T], object]]) -> None:
+    if as_json:
+        print_json(items)
+    else:
+        print_table(list(columns), ([cell(item) for cell in columns.values()] for item in items))
+
+
+@admin.command()
+@click.argument("name")
+def create_tenant(name: str) -> None:
+    """Make a tenant."""
+    connect().admin.create_tenant(name)
+    warn(f"next: moorage token create --tenant {name} --role administrator")
+
+
+@admin.command()
+@json_option
+def tenants(as_json: bool) -> None:
+    """List the tenants, with what each holds of its ceiling."""
+    _show(
+        connect().admin.tenants(),
+        as_json,
+        {
+            "NAME": lambda each: each.name,
+            "CPU": lambda each: f"{each.budget.held.cpu:g}/{each.budget.limit.cpu:g}",
+            "MEMORY_MB": lambda each: f"{each.budget.held.memory_mb}/{each.budget.limit.memory_mb}",
+            "CREATED": lambda each: each.create_time,
+        },
+    )
+
+
+@admin.command()
+@click.argument("tenant")
+@json_option
+def workspaces(tenant: str, as_json: bool) -> None:
+    """List a tenant's workspaces."""
+    _show(
+        connect().admin.workspaces(tenant),
+        as_json,
+        {
+            "NAME": lambda each: each.name,
+            "REVISION": lambda each: each.revision,
+            "BYTES": lambda each: each.total_bytes,
+            "UPDATED": lambda each: each.update_time,
+        },
+    )
+
+
+@admin.command()
+@tenant_filter
+@click.option("--all", "include_released", is_flag=True, help="Also those that have ended.")
+@json_option
+def leases(tenant: str, include_released: bool, as_json: bool) -> None:
+    """List every tenant's leases, in the order of the queue."""
+    _show(
+        connect().admin.leases(tenant=tenant, include_released=include_released),
+        as_json,
+        {
+            "TENANT": lambda each: each.tenant,
+            "ID": lambda each: each.lease.id,
+            "STATE": lambda each: each.lease.state,
+            "CPU": lambda each: f"{each.lease.size.cpu:g}",
+            "MEMORY_MB": lambda each: each.lease.size.memory_mb,
+            "REQUESTED": lambda each: each.lease.request_time,
+            "WORKSPACE": lambda each: each.lease.workspace,
+            "KEY": lambda each: each.lease.key,
+        },
+    )
+
+
+@admin.command()
+@tenant_filter
+@json_option
+def execs(tenant: str, as_json: bool) -> None:
+    """List every tenant's unfinished commands."""
+    _show(
+        connect().admin.execs(tenant=tenant),
+        as_json,
+        {
+            "TENANT": lambda each: each.tenant,
+            "SANDBOX": lambda each: each.exec.sandbox_id,
+            "ID": lambda each: each.exec.id,
+            "STATE": lambda each: each.exec.state,
+            "CREATED": lambda each: each.exec.create_time,
+            "COMMAND": lambda each: _line(each.exec.command)[:200],
+        },
+    )
+
+
+def _line(command: str | list[str]) -> str:
+    return command if isinstance(command, str) else shlex.join(command)
+
+
+@admin.command()
+@click.argument("lease_ids", metavar="ID...", nargs=-1, required=True)
+@note_option
+def release(lease_ids: tuple[str, ...], note: str) -> None:
+    """End any tenant's leases, by their ids or their sandboxes'."""
+    operator = connect().admin
+    for lease_id in lease_ids:
+        if operator.release(lease_id, note=note).lease.holds_capacity:
+            warn(f"{lease_id} has ended, but its machine is still committing its files")
+
+
+@admin.command()
+@click.argument("sandbox_id")
+@click.argument("exec_id")
+@note_option
+def cancel(sandbox_id: str, exec_id: str, note: str) -> None:
+    """Cancel any tenant's command."""
+    connect().admin.cancel(sandbox_id, exec_id, note=note)
+
+
+@admin.command()
+@click.option("--tenant", metavar="NAME", help="This tenant's ceiling. [default: the whole budget]")
+@click.option("--cpu", type=POSITIVE, metavar="N", help="Set the cores.")
+@click.option("--memory-mb", type=click.IntRange(1, 2**62), metavar="N", help="Set the memory.")
+@click.option("--use-settings", is_flag=True, help="Forget what was set, so that the settings hold again.")
+@json_option
+def budget(tenant: str | None, as_json: bool, **change: Any) -> None:
+    """Show or change a budget. A change is stored, and holds on every replica."""
+    if tenant == "":  # an unset variable must not change everyone's budget
+        raise click.BadParameter("it is empty", param_hint="--tenant")
+    operator, tenant = connect().admin, tenant or ""
+    found = (
+        operator.set_budget(tenant=tenant, **change)
+        if any(change.values())
+        else operator.budget(tenant=tenant)
+    )
+    (print_json if as_json else print_fields)(found)
+
+
+@admin.command()
+@tenant_filter
+@click.option(
+    "--limit", "-n", type=click.IntRange(1), default=100, show_default=True, help="How many events."
+)
+@json_option
+def audit(tenant: str, limit: int, as_json: bool) -> None:
+    """Show the audit trail, newest first. An administrator sees its own tenant's."""
+    _show(
+        connect().admin.audit(tenant=tenant, limit=limit),
+        as_json,
+        {
+            "TIME": lambda each: each.time,
+            "TENANT": lambda each: each.tenant,
+            "PRINCIPAL": lambda each: each.principal,
+            "ACTION": lambda each: each.action,
+            "OUTCOME": lambda each: each.outcome,
+            "TARGET": lambda each: each.target,
+            "DETAILS": lambda each: " ".join(f"{name}={value!r}" for name, value in each.details.items()),
+        },
+    )
