@@ -64,7 +64,9 @@ async def test_deleting_a_workspace_removes_the_bytes_that_no_fork_uses(
     await workspaces.delete(ALICE, "fork")
     await catch_up(workspaces)
     await collect_everything(workspaces, clock)
-    assert not [key for key in backend.objects() if key.startswith("default/")]
+    assert not [key for key in backend.objects() if key.startswith(("default/", ".moorage/workspaces/"))]
+    clock.now += 365 * DAY
+    assert await workspaces.upkeep.collector.due() == []
     for table in (BlobRow, NodeRow, PackRow, RevisionRow):
         assert await database.read(lambda s, t=table: s.exec(select(func.count()).select_from(t)).one()) == 0
 

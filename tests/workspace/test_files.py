@@ -5,6 +5,7 @@ import pytest
 from moorage_server.errors import Failure
 from moorage_server.identity import Caller
 from moorage_server.workspace.entries import Kind
+from moorage_server.workspace.index import editor
 from moorage_server.workspace.model import Content
 from moorage_server.workspace.operations import Chmod, Copy, Delete, Mkdir, Move, Symlink, Write
 from moorage_server.workspace.rules import PathRules
@@ -345,3 +346,11 @@ async def test_one_name_is_one_workspace(workspaces, replica):
     assert await again.head() == 0
     with refused("WORKSPACE_NOT_FOUND"):
         await made[0].write("f", b"x")
+
+
+@one_backend
+async def test_copies_of_copies_are_refused_before_they_fill_the_memory(ws, monkeypatch):
+    monkeypatch.setattr(editor, "MAX_GRAFTED", 1000)
+    doubling = [step for n in range(40) for step in (Copy("d", "twin"), Move("twin", f"d/{n}"))]
+    with refused("LIMIT_EXCEEDED"):
+        await ws.commit([Mkdir("d"), *doubling])

@@ -4,6 +4,7 @@ import contextlib
 from sqlmodel import func, select
 
 from moorage_server.db.tables.workspace import BlobRow, NodeRow
+from moorage_server.workspace import history
 from moorage_server.workspace.model import Author
 from moorage_server.workspace.operations import Delete, Mkdir, Move
 from tests.workspace.harness import (
@@ -46,12 +47,13 @@ async def test_the_log_says_who_did_what(ws):
 
 
 @one_backend
-async def test_a_long_log_is_searched_to_its_start(ws):
+async def test_a_long_log_is_searched_to_its_start(ws, monkeypatch):
+    monkeypatch.setattr(history, "_REVISIONS_PER_READ", 3)
     await ws.write("rare", b"1")
-    for number in range(210):
+    for number in range(9):
         await ws.mkdir(f"d{number}")
     assert [revision.number for revision in await ws.log(path="rare")] == [1]
-    assert [revision.number for revision in await ws.log(limit=205)] == list(range(211, 6, -1))
+    assert [revision.number for revision in await ws.log(limit=8)] == list(range(10, 2, -1))
 
 
 @one_backend

@@ -229,3 +229,13 @@ async def test_a_newer_format_is_refused(workspaces, replica):
         await replica()
     with refused("STORE_TOO_NEW"):
         await workspaces.recover()
+
+
+@one_backend
+async def test_a_damaged_marker_stops_writes_and_is_replaced(workspaces, ws, replica):
+    await workspaces.store.put(MARKER_KEY, b"\xff")
+    restarted = await replica()
+    with refused("RECOVERY_NEEDED"):
+        await restarted.ensure(ALICE, "new")
+    assert (await restarted.recover()).workspaces == 1
+    await restarted.ensure(ALICE, "new")

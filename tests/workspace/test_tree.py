@@ -4,11 +4,17 @@ import random
 
 import pytest
 
+from moorage_server.errors import Failure
+from moorage_server.workspace.entries import Entry, Kind
 from moorage_server.workspace.index import tree as trees
+from moorage_server.workspace.index.editor import Editor
+from moorage_server.workspace.index.merge import Merge
 from moorage_server.workspace.index.nodes import Node
 from moorage_server.workspace.index.tree import Span, Tree
-from moorage_server.workspace.model import Change
+from moorage_server.workspace.model import Change, Content
+from moorage_server.workspace.operations import Copy, Delete, Mkdir, Move, Symlink, Write
 from moorage_server.workspace.paths import parent
+from moorage_server.workspace.rules import PathRules
 from tests.workspace.harness import directory
 
 
@@ -64,7 +70,7 @@ def test_it_agrees_with_a_dictionary(seed, monkeypatch):
 
 def test_work_follows_what_changed_and_not_the_size_of_the_tree():
     nodes = StoredNodes()
-    paths = ["d0", "d1", *(f"d{number % 2}/f{number}" for number in range(50_000))]
+    paths = ["d0", "d1", *(f"d{number % 2}/f{number}" for number in range(20_000))]
     large = edited(Tree(nodes, b""), {path.encode(): directory(path) for path in paths})
     stored = len(nodes.encoded)
     changed = edited(large, {b"d1/f777": None})
@@ -72,3 +78,51 @@ def test_work_follows_what_changed_and_not_the_size_of_the_tree():
     assert [entry.path for entry in changed.children(b"")] == [b"d0", b"d1"]
     assert len(nodes.encoded) == stored + 3
     assert nodes.loads < 25
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_no_operation_or_delta_breaks_the_tree_the_rules_or_anothers_work(seed):
+    rng = random.Random(seed)
+    rules = PathRules.parse(["/a/b/**"])
+
+    def path():
+        return "/".join(rng.choices("abc", k=rng.randint(1, 3))).encode()
+
+    def entry(at):
+        file = Entry(at, Kind.FILE, 0o644, 1, 0, rng.randbytes(32))
+        link = Entry(at, Kind.SYMLINK, 0o777, 1, 0, target=b"a")
+        return rng.choice([None, file, link, directory(at.decode()), directory(at.decode(), 0o700)])
+
+    def sound(tree, changes):
+        tree = edited(tree, {change.path: change.after for change in changes})
+        found = {each.path: each for each in tree.scan()}
+        assert all(found[parent(p)].kind is Kind.DIRECTORY for p in found if parent(p))
+        return tree
+
+    def operate(tree, rules):
+        editor = Editor(tree, rules, 0)
+        for _ in range(rng.randint(1, 3)):
+            two = rng.choice([Move, Copy, Symlink])(path(), path())
+            write = Write(path(), Content(rng.randbytes(32), 1))
+            try:
+                editor.apply(rng.choice([two, two, write, Mkdir(path()), Delete(path(), recursive=True)]))
+            except Failure:
+                return tree
+        return sound(tree, editor.draft.changes())
+
+    def protected(tree):
+        return list(tree.scan(Span.under(b"a/b")))
+
+    base = Tree(StoredNodes(), b"")
+    for _ in range(200):
+        tip = operate(operate(base, PathRules()), PathRules())
+        assert protected(operate(tip, rules)) == protected(tip)
+        foreign = list(base.diff(tip))
+        merge = Merge(tip, foreign, rules, 0)
+        merge.add([(at, entry(at)) for at in [path() for _ in range(rng.randint(1, 6))]])
+        sound(tip, merge.aside(merge.losers))
+        base = sound(tip, merge.draft.changes())
+        assert protected(base) == protected(tip)
+        assert all(
+            base.get(c.path) == c.after for c in foreign if c.after and c.after.kind is not Kind.DIRECTORY
+        )

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, TypeVar
 
@@ -75,6 +76,9 @@ def _run(settings: Settings, work: "Callable[[Workspaces], Awaitable[T]]") -> T:
     from moorage_server.db.database import Database
     from moorage_server.db.migrate import migrate
     from moorage_server.workspace.workspaces import Workspaces
+
+    # These commands say themselves whether the store and the database belong together.
+    logging.getLogger("moorage_server.workspace.log.binding").disabled = True
 
     async def run() -> T:
         async with contextlib.AsyncExitStack() as stack:

@@ -1,5 +1,6 @@
 """What all the workspaces of one server have in common."""
 
+import asyncio
 from collections.abc import Mapping
 
 from sqlmodel import Session
@@ -15,6 +16,8 @@ from moorage_server.workspace.storage.reader import Reader
 from moorage_server.workspace.store import Store
 from moorage_server.workspace.tasks import Locks
 
+_FULL_PACKS_IN_FLIGHT = 8  # over all uploads, to bound their memory
+
 
 class Core:
     def __init__(self, database: Database, settings: WorkspaceSettings, clock: Clock) -> None:
@@ -25,6 +28,7 @@ class Core:
         self.binding = Binding(database, self.store)
         self.publisher = Publisher(database, self.store, self.binding, clock)
         self.cache = NodeCache()
+        self.pack_slots = asyncio.Semaphore(_FULL_PACKS_IN_FLIGHT)
         self.commit_locks = Locks()
         self.uploads: dict[object, tuple[str, Mapping[bytes, int]]] = {}
         """The family and the content of each open upload, which collection must spare."""

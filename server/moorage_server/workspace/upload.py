@@ -31,7 +31,10 @@ _INLINE_BYTES = 2**15  # hashing this much takes less than a hop to a thread
 
 
 class Upload:
-    """Use it with `async with`, and commit inside the block. Content that no commit names is collected."""
+    """Use it with `async with`, and commit inside the block. Content that no commit names is collected.
+
+    Calls on one upload must not overlap.
+    """
 
     def __init__(self, core: Core, family: Family) -> None:
         self.reached_store = False
@@ -101,10 +104,7 @@ class Upload:
         """In the commit's transaction: make sure that this content is indexed, and that it stays."""
         if not needed and self._settling is None:
             return
-        undisturbed = self._epochs <= {blobs.share_family(session, self._family.id).epoch}
-        if self._settling is not None:
-            self._index(session, self._settling)
-        if undisturbed:
+        if self._epochs <= {blobs.add_pack(session, self._family.id, self._settling, self._core.clock())}:
             needed = {sha256: size for sha256, size in needed.items() if self._sizes.get(sha256) != size}
         blobs.pin(session, self._family.id, needed)
 
@@ -130,7 +130,9 @@ class Upload:
         self._waiting_bytes += len(blob.data) + len(blob.chunks)
         if self._waiting_bytes >= PACK_BYTES or len(self._waiting) >= PACK_BLOBS:
             await self._drain(_PACKS_IN_FLIGHT - 1)
+            await self._core.pack_slots.acquire()
             self._send_waiting(last=False)
+            self._sending[-1].add_done_callback(lambda _: self._core.pack_slots.release())
 
     async def _drain(self, most: int) -> None:
         # A task that failed stays in the list, so that no later commit can miss the failure.
@@ -159,11 +161,7 @@ class Upload:
         if last and self._last is None:
             self._last = pack  # indexed by the commit, which spares a small write one transaction
         else:
-            await core.database.write(lambda session: self._index(session, pack))
-
-    def _index(self, session: Session, pack: Pack) -> None:
-        blobs.add_pack(session, self._family.id, pack, self._core.clock())
-        blobs.add_blobs(session, self._family.id, pack)
+            await core.database.write(lambda s: blobs.add_pack(s, self._family.id, pack, core.clock()))
 
 
 async def _chunked(data: bytes | AsyncIterable[bytes]) -> AsyncIterator[list[bytes]]:

@@ -87,12 +87,18 @@ class View:
         def look(tree: Tree, number: int) -> Page[Entry]:
             glob, inside = Glob(pattern), Span.under(_directory(tree, path))
             start = inside.start + glob.prefix
-            candidates = tree.scan(Span(start, inside.stop).after(after))
-            seen = paged(
-                itertools.takewhile(lambda e: e.path.startswith(start), candidates), number, _GLOB_SCAN
-            )
-            page = paged((e for e in seen.items if glob.matches(e.path[len(inside.start) :])), number, limit)
-            return Page(page.items, number, page.next_after or seen.next_after)
+            found: Entries = []
+            check_limit(limit)
+            for seen, entry in enumerate(tree.scan(Span(start, inside.stop).after(after)), 1):
+                if not entry.path.startswith(start):
+                    break
+                if glob.matches(entry.path[len(inside.start) :]):
+                    if len(found) == limit:
+                        return Page(found, number, found[-1].path)
+                    found.append(entry)
+                if seen == _GLOB_SCAN:  # a call stays short, however little matches
+                    return Page(found, number, entry.path)
+            return Page(found, number, None)
 
         return await self._at(revision, look)
 

@@ -60,7 +60,7 @@ class WorkspaceRow(SQLModel, table=True):
     trimmed: bool = True
     """The store holds no log of revisions that are gone."""
     deleted_at: float | None = None
-    purged: bool = False
+    purged: bool = Field(default=False, index=True)
 
 
 class RevisionRow(SQLModel, table=True):

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import assert_never
 
-from moorage_server.errors import Aborted, InvalidArgument
+from moorage_server.errors import Aborted, InvalidArgument, ResourceExhausted
 from moorage_server.workspace import refusals
 from moorage_server.workspace.entries import Entry, Kind
 from moorage_server.workspace.index.draft import DIRECTORY_MODE, Draft, is_directory
@@ -21,6 +21,7 @@ from moorage_server.workspace.paths import (
 )
 from moorage_server.workspace.rules import PathRules
 
+MAX_GRAFTED = 2_000_000
 FILE_MODE = 0o644
 SYMLINK_MODE = 0o777
 MODE_BITS = 0o7777
@@ -32,6 +33,7 @@ class Editor:
         self.draft = Draft(tree)
         self._rules = rules
         self._now_ns = now_ns
+        self._grafted = 0
 
     def apply(self, operation: Operation) -> Entry | None:
         """Carry out the operation, and give what it left at its path."""
@@ -160,6 +162,12 @@ class Editor:
 
     def _graft(self, entries: list[Entry], top: bytes, *, overwrite: bool) -> Entry:
         """Put the first entry at `top`, and the others, which lie under it, in their places below."""
+        # A few copies of copies would otherwise fill the memory before the quota is looked at.
+        self._grafted += len(entries)
+        if self._grafted > MAX_GRAFTED:
+            raise ResourceExhausted(
+                "LIMIT_EXCEEDED", f"one commit may move or copy {MAX_GRAFTED} entries at most"
+            )
         placed = self._place(replace(entries[0], path=top)) if top else self.draft.find(top)
         for entry in entries[1:]:
             path = (top + entry.path[len(entries[0].path) :]).removeprefix(b"/")

@@ -12,7 +12,7 @@ from sqlmodel import Session, col, select
 from moorage_server.db.database import Database
 from moorage_server.db.dialects import insert
 from moorage_server.db.tables.workspace import BindingRow, RevisionRow, WorkspaceRow
-from moorage_server.errors import FailedPrecondition
+from moorage_server.errors import DataLoss, FailedPrecondition
 from moorage_server.identity import new_id
 from moorage_server.workspace.catalog import place_of
 from moorage_server.workspace.formats import DESCRIPTORS, FORMAT, MARKER_KEY, Marker, from_json
@@ -63,7 +63,7 @@ class Binding:
         row = await self._database.write(ensure)
         if not row.confirmed:
             await self._store.probe()
-            if await read_marker(self._store) is None and not await list_descriptors(self._store):
+            if await self._store.stat(MARKER_KEY) is None and not await list_descriptors(self._store):
                 await self._store.create(MARKER_KEY, msgspec.json.encode(Marker(FORMAT, row.token)))
         self._conclude(await self._compare_markers())
         if not row.confirmed and not self.problem:
@@ -94,7 +94,10 @@ class Binding:
         self.problem, self._checked_at = problem, time.monotonic()
 
     async def _compare_markers(self) -> str:
-        marker = await read_marker(self._store)
+        try:
+            marker = await read_marker(self._store)
+        except DataLoss as error:
+            return error.message
         row = await self._database.read(lambda session: session.get(BindingRow, 1))
         if marker is None:
             return f"the store has no {MARKER_KEY}, so it is not the one that this database was used with"

@@ -8,7 +8,7 @@ from typing import Any
 from sqlmodel import Session
 
 from moorage_server.db.requests import Request, once, recall
-from moorage_server.db.tables.workspace import OutboxRow, WorkspaceRow
+from moorage_server.db.tables.workspace import WorkspaceRow
 from moorage_server.errors import Failure, Unavailable
 from moorage_server.observe import metrics, traces
 from moorage_server.workspace import catalog
@@ -16,7 +16,7 @@ from moorage_server.workspace.core import Core
 from moorage_server.workspace.formats import Place
 from moorage_server.workspace.index.nodes import Nodes
 from moorage_server.workspace.index.tree import Tree
-from moorage_server.workspace.log.publisher import read_outbox
+from moorage_server.workspace.log.publisher import Outgoing, read_outbox
 from moorage_server.workspace.log.revisions import Batch, Step
 from moorage_server.workspace.model import Author
 from moorage_server.workspace.refusals import check_quota
@@ -86,13 +86,13 @@ class Commit:
             raise Unavailable(error.reason, message) from error
         return result
 
-    async def _decide(self, upload: Upload) -> tuple[Result, Sequence[OutboxRow] | None]:
+    async def _decide(self, upload: Upload) -> tuple[Result, Sequence[Outgoing] | None]:
         def prepare(session: Session) -> Result | tuple[Plan, Batch]:
             if (earlier := recall(session, self.request)) is not None:
                 return dict(earlier)
             return self._prepare(session, catalog.live(session, self.place.id), writing=False)
 
-        def swap(session: Session, prepared: tuple[Plan, Batch] | None) -> tuple[Result, Sequence[OutboxRow]]:
+        def swap(session: Session, prepared: tuple[Plan, Batch] | None) -> tuple[Result, Sequence[Outgoing]]:
             result = once(session, self.request, lambda: self._swap(session, upload, prepared))
             return result, read_outbox(session, self.place.id)
 

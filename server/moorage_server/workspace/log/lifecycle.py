@@ -71,7 +71,8 @@ def delete(session: Session, row: WorkspaceRow, now: float, request: Request | N
     """This frees the name and ends all access. Retention then removes the log, and collection the content."""
     row.deleted_at, row.live_name = now, None
     queue_descriptor(session, row, request)
-    wake_mirror(session, row, now)
+    if not row.hidden:
+        wake_mirror(session, row.tenant, row.name, now)
     notify(session, catalog.topic(row.id), UPKEEP_TOPIC)
 
 

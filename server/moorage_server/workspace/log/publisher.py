@@ -2,8 +2,10 @@
 
 import contextlib
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import msgspec
+from sqlalchemy import bindparam
 from sqlmodel import Session, col, delete, func, select, update
 
 from moorage_server.clock import Clock
@@ -19,6 +21,29 @@ from moorage_server.workspace.tasks import Locks, batched, for_each
 
 MIRROR_TOPIC = "mirror"
 
+# Built once, because every commit runs them.
+_OWN = col(OutboxRow.workspace_id) == bindparam("workspace")
+_OUTBOX = select(OutboxRow.key, OutboxRow.data, OutboxRow.revision, OutboxRow.version).where(_OWN)
+_DISCARD = delete(OutboxRow).where(_OWN, col(OutboxRow.key).in_(bindparam("keys", expanding=True)))
+_ADVANCE = (
+    update(WorkspaceRow)
+    .where(col(WorkspaceRow.id) == bindparam("workspace"), col(WorkspaceRow.head) < bindparam("revision"))
+    .values(head=bindparam("revision"))
+    .returning(col(WorkspaceRow.tenant), col(WorkspaceRow.name), col(WorkspaceRow.hidden))
+)
+_FALL_BEHIND = (
+    update(MirrorRow)
+    .where(col(MirrorRow.tenant) == bindparam("owner"), col(MirrorRow.name) == bindparam("directory"))
+    .values(behind_since=func.coalesce(MirrorRow.behind_since, bindparam("now")))
+)
+
+
+class Outgoing(NamedTuple):
+    key: str
+    data: bytes
+    revision: int
+    version: int
+
 
 class Publisher:
     def __init__(self, database: Database, store: Store, binding: Binding, clock: Clock) -> None:
@@ -28,7 +53,7 @@ class Publisher:
         self._clock = clock
         self._locks = Locks()
 
-    async def flush(self, workspace_id: str, outbox: Sequence[OutboxRow] | None = None) -> None:
+    async def flush(self, workspace_id: str, outbox: Sequence[Outgoing] | None = None) -> None:
         """Return once all that the workspace has decided is in the store, and readers can see it.
 
         `outbox` is all of the workspace's, if the caller has just read it.
@@ -59,34 +84,28 @@ class Publisher:
     async def flush_all(self) -> None:
         await for_each({workspace_id for workspace_id, _ in await self.waiting()}, self.flush)
 
-    async def _create(self, item: OutboxRow) -> None:
+    async def _create(self, item: Outgoing) -> None:
         if not await self._store.create(item.key, item.data):
             raise self._binding.refuse(AHEAD)
 
-    def _acknowledge(self, session: Session, workspace_id: str, outbox: Sequence[OutboxRow]) -> None:
-        row = catalog.locked(session, workspace_id)
-        for keys in batched((item.key for item in outbox), 1000):
-            done = (col(OutboxRow.workspace_id) == workspace_id, col(OutboxRow.key).in_(keys))
-            session.connection().execute(delete(OutboxRow).where(*done))
-        if (head := max(item.revision for item in outbox)) > row.head:
-            row.head = head
+    def _acknowledge(self, session: Session, workspace_id: str, outbox: Sequence[Outgoing]) -> None:
+        connection, own = session.connection(), {"workspace": workspace_id}
+        head = max(item.revision for item in outbox)
+        if (moved := connection.execute(_ADVANCE, own | {"revision": head}).first()) is not None:
             notify(session, catalog.topic(workspace_id))
-            wake_mirror(session, row, self._clock())
+            if not moved.hidden:
+                wake_mirror(session, moved.tenant, moved.name, self._clock())
+        for keys in batched((item.key for item in outbox), 1000):
+            connection.execute(_DISCARD, own | {"keys": keys})
 
 
-def read_outbox(session: Session, workspace_id: str) -> Sequence[OutboxRow]:
-    return session.exec(select(OutboxRow).where(OutboxRow.workspace_id == workspace_id)).all()
+def read_outbox(session: Session, workspace_id: str) -> list[Outgoing]:
+    return [Outgoing(*row) for row in session.connection().execute(_OUTBOX, {"workspace": workspace_id})]
 
 
-def wake_mirror(session: Session, row: WorkspaceRow, now: float) -> None:
-    if not row.hidden:
-        statement = update(MirrorRow).where(
-            col(MirrorRow.tenant) == row.tenant, col(MirrorRow.name) == row.name
-        )
-        session.connection().execute(
-            statement.values(behind_since=func.coalesce(MirrorRow.behind_since, now))
-        )
-        notify(session, MIRROR_TOPIC)
+def wake_mirror(session: Session, tenant: str, name: str, now: float) -> None:
+    session.connection().execute(_FALL_BEHIND, {"owner": tenant, "directory": name, "now": now})
+    notify(session, MIRROR_TOPIC)
 
 
 def queue_descriptor(session: Session, row: WorkspaceRow, request: Request | None = None) -> None:

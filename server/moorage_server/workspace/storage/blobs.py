@@ -3,10 +3,9 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from sqlalchemy import Row, bindparam, select, update
+from sqlalchemy import Executable, Row, bindparam, insert, select, update
 from sqlmodel import Session, col
 
-from moorage_server.db.dialects import insert
 from moorage_server.db.tables.workspace import BlobRow, FamilyRow, PackRow
 from moorage_server.errors import Unavailable
 from moorage_server.workspace.storage.packs import Pack, Slot, begun_at, split_hashes
@@ -17,7 +16,24 @@ _CHOSEN = (
     col(BlobRow.sha256).in_(bindparam("hashes", expanding=True)),
     col(BlobRow.family_id) == bindparam("family"),
 )
-_ROWS = select(BlobRow).where(*_CHOSEN)
+SLOTS = select(*(col(getattr(BlobRow, name)) for name in ("pack_id", *Slot.__struct_fields__)))
+"""Rows for `location_of`."""
+_LOCATE = SLOTS.where(*_CHOSEN)
+_STATES = select(BlobRow).where(*_CHOSEN)
+_REUSABLE = select(col(BlobRow.sha256)).where(
+    *_CHOSEN, col(BlobRow.condemned_at).is_(None), col(BlobRow.damaged).is_(False)
+)
+_EPOCH = select(col(FamilyRow.epoch)).where(col(FamilyRow.id) == bindparam("family"))
+_SHARE = _EPOCH.add_columns(col(FamilyRow.orphans_before)).with_for_update(read=True)
+_ADD_PACK = insert(PackRow)
+# As text, which both databases take: SQLAlchemy would spend more on each row than they do.
+_ADD_BLOB = """
+    INSERT INTO blob (sha256, start, length, size, chunks, family_id, pack_id, damaged)
+    VALUES (?, ?, ?, ?, ?, ?, ?, false)
+    ON CONFLICT (sha256, family_id) DO UPDATE SET
+    pack_id = excluded.pack_id, start = excluded.start, length = excluded.length,
+    condemned_at = NULL, damaged = false
+"""
 _REPRIEVE = update(BlobRow).where(*_CHOSEN, col(BlobRow.condemned_at).is_not(None)).values(condemned_at=None)
 
 
@@ -26,55 +42,43 @@ class Location(NamedTuple):
     slot: Slot
 
 
-def location_of(row: Any) -> Location:
-    return Location(row.pack_id, Slot(row.sha256, row.start, row.length, row.size, row.chunks))
+def location_of(row: Row[Any]) -> Location:
+    return Location(row[0], Slot(*row[1:]))
 
 
 def locate(session: Session, family_id: str, hashes: Iterable[bytes]) -> dict[bytes, Location]:
-    return {row.sha256: location_of(row) for row in _rows(session, family_id, hashes)}
+    return {row[1]: location_of(row) for row in _rows(session, _LOCATE, family_id, hashes)}
 
 
 def reusable(session: Session, family_id: str, hashes: Iterable[bytes]) -> tuple[int, set[bytes]]:
     """The family's epoch, and those of the hashes that need no upload."""
-    epoch = session.get_one(FamilyRow, family_id).epoch
-    rows = _rows(session, family_id, hashes)
-    return epoch, {row.sha256 for row in rows if row.condemned_at is None and not row.damaged}
+    epoch = session.connection().execute(_EPOCH, {"family": family_id}).scalar_one()
+    return epoch, {row[0] for row in _rows(session, _REUSABLE, family_id, hashes)}
 
 
-def share_family(session: Session, family_id: str) -> FamilyRow:
-    """Keep collection out until this transaction ends. Commits do not keep each other out."""
-    return session.get_one(FamilyRow, family_id, with_for_update={"read": True})
+def hold_family(session: Session, family_id: str, pack: Pack | None, now: float) -> int:
+    """Keep collection out until this transaction ends, add the pack's row, and give the epoch.
+
+    Commits do not keep each other out.
+    """
+    epoch, orphans_before = session.connection().execute(_SHARE, {"family": family_id}).one()
+    if pack is not None:
+        if (begun_at(pack.id) or 0) < orphans_before:
+            raise collected()
+        row = {"id": pack.id, "family_id": family_id, "size": pack.size, "blobs": len(pack.slots)}
+        session.connection().execute(_ADD_PACK, row | {"created_at": now})
+    return int(epoch)
 
 
-def add_pack(session: Session, family_id: str, pack: Pack, now: float) -> None:
-    if (begun_at(pack.id) or 0) < share_family(session, family_id).orphans_before:
-        raise collected()
-    row = {
-        "id": pack.id,
-        "family_id": family_id,
-        "size": pack.size,
-        "blobs": len(pack.slots),
-        "created_at": now,
-    }
-    session.connection().execute(insert(session, PackRow), row)
-
-
-def add_blobs(session: Session, family_id: str, pack: Pack) -> None:
-    """Point the pack's blobs at it. A copy that was condemned or damaged is forgotten."""
-    statement = insert(session, BlobRow)
-    replaced = ("pack_id", "start", "length", "condemned_at", "damaged")
-    upsert = statement.on_conflict_do_update(
-        index_elements=["sha256", "family_id"], set_={name: statement.excluded[name] for name in replaced}
-    )
-    shared = {"family_id": family_id, "pack_id": pack.id, "condemned_at": None, "damaged": False}
-    rows = [
-        {"sha256": s.sha256, "start": s.start, "length": s.length, "size": s.size, "chunks": s.chunks}
-        | shared
-        for s in sorted(
-            pack.slots, key=lambda slot: slot.sha256
-        )  # one order, so that writers do not deadlock
-    ]
-    session.connection().execute(upsert, rows)
+def add_pack(session: Session, family_id: str, pack: Pack | None, now: float) -> int:
+    """As `hold_family`, and point the pack's blobs at it. A condemned or damaged copy is forgotten."""
+    epoch = hold_family(session, family_id, pack, now)
+    if pack is not None:
+        connection = session.connection()
+        statement = _ADD_BLOB if connection.dialect.paramstyle == "qmark" else _ADD_BLOB.replace("?", "%s")
+        rows = [(s.sha256, s.start, s.length, s.size, s.chunks, family_id, pack.id) for s in pack.slots]
+        connection.exec_driver_sql(statement, sorted(rows))  # in one order, so that writers do not deadlock
+    return epoch
 
 
 def reprieve(session: Session, family_id: str, hashes: Iterable[bytes]) -> None:
@@ -84,11 +88,11 @@ def reprieve(session: Session, family_id: str, hashes: Iterable[bytes]) -> None:
 
 def pin(session: Session, family_id: str, sizes: Mapping[bytes, int]) -> None:
     """Check that all this content is there, with these sizes, and lift its condemnation. Hold the lock."""
-    rows = list(_rows(session, family_id, sizes))
+    rows = list(_rows(session, _STATES, family_id, sizes))
     if {row.sha256: row.size for row in rows} != sizes:
         raise collected()
     chunks = {chunk for row in rows for chunk in split_hashes(row.chunks)}
-    chunk_rows = list(_rows(session, family_id, chunks))
+    chunk_rows = list(_rows(session, _STATES, family_id, chunks))
     if len(chunk_rows) != len(chunks):
         raise collected()
     reprieve(session, family_id, [row.sha256 for row in rows + chunk_rows if row.condemned_at is not None])
@@ -107,6 +111,6 @@ def collected() -> Unavailable:
     )
 
 
-def _rows(session: Session, family_id: str, hashes: Iterable[bytes]) -> Iterator[Row[Any]]:
+def _rows(session: Session, query: Executable, family_id: str, hashes: Iterable[bytes]) -> Iterator[Row[Any]]:
     for batch in batched(hashes, BATCH):
-        yield from session.connection().execute(_ROWS, {"hashes": batch, "family": family_id}).all()
+        yield from session.connection().execute(query, {"hashes": batch, "family": family_id}).all()

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from sqlmodel import Session, and_, col, delete, exists, or_, select, update
 
-from moorage_server.db.tables.workspace import BlobRow, FamilyRow, NodeRow, PackRow
+from moorage_server.db.tables.workspace import BlobRow, FamilyRow, NodeRow, PackRow, WorkspaceRow
 from moorage_server.workspace.core import Core
 from moorage_server.workspace.formats import Family
 from moorage_server.workspace.log.lifecycle import IDLE_COLLECTION_SECONDS
@@ -21,6 +21,7 @@ from moorage_server.workspace.upkeep.compactor import Compactor
 from moorage_server.workspace.upkeep.marking import mark
 
 _LEAST_ORPHAN_SECONDS = 600  # far longer than it takes to write one pack and index it
+_NEVER = 1e18
 
 
 @dataclass
@@ -65,13 +66,22 @@ class Collector:
         except _Overtaken:
             return
         await self._compactor.compact(family)
-        await self._remove_orphans(family, now)
+        packs_left = await self._remove_orphans(family, now)
 
         def finish(session: Session) -> None:
             row = session.get_one(FamilyRow, family.id, with_for_update=True)
-            row.collected_at = now
+            members = select(WorkspaceRow.id).where(
+                WorkspaceRow.family_id == family.id, ~col(WorkspaceRow.purged)
+            )
+            extinct = session.exec(members.limit(1)).first() is None
             if row.due_at == due_at:  # otherwise more has expired meanwhile
-                row.due_at = now + IDLE_COLLECTION_SECONDS if verdict.next_doom is None else verdict.next_doom
+                if verdict.next_doom is not None:
+                    row.due_at = verdict.next_doom
+                elif extinct:
+                    row.due_at = now + _LEAST_ORPHAN_SECONDS if packs_left else _NEVER
+                else:
+                    row.due_at = now + IDLE_COLLECTION_SECONDS
+            row.collected_at = now
 
         await core.database.write(finish)
 
@@ -154,8 +164,8 @@ class Collector:
         for batch in batched(keys, blobs.BATCH):
             verdict.epoch = await self._core.database.write(lambda session: step(session, batch))  # noqa: B023
 
-    async def _remove_orphans(self, family: Family, now: float) -> None:
-        """Delete the packs that were written and never indexed. Whoever wrote one can no longer index it."""
+    async def _remove_orphans(self, family: Family, now: float) -> bool:
+        """Delete the packs that were written and never indexed, and say whether there were any packs."""
         cutoff = now - max(self._core.settings.collection_grace_seconds, _LEAST_ORPHAN_SECONDS)
         listed = [
             stored.key.removeprefix(family.packs + "/")
@@ -164,6 +174,7 @@ class Collector:
         old = {pack_id for pack_id in listed if (begun := begun_at(pack_id)) is not None and begun < cutoff}
 
         def close_the_door(session: Session) -> set[str]:
+            """Whoever wrote an old pack can no longer index it."""
             row = session.get_one(FamilyRow, family.id, with_for_update=True)
             row.orphans_before = max(row.orphans_before, cutoff)
             return old - set(session.exec(select(PackRow.id).where(PackRow.family_id == family.id)))
@@ -172,3 +183,4 @@ class Collector:
             await self._core.store.delete_many(
                 map(family.pack_key, await self._core.database.write(close_the_door))
             )
+        return bool(listed)

@@ -63,7 +63,7 @@ class Compactor:
     async def _merge(self, family: Family, group: list[PackRow]) -> None:
         def slots_by_pack(session: Session) -> dict[str, list[Slot]]:
             found: dict[str, list[Slot]] = {}
-            rows = select(BlobRow).where(col(BlobRow.pack_id).in_([pack.id for pack in group]))
+            rows = blobs.SLOTS.where(col(BlobRow.pack_id).in_([pack.id for pack in group]))
             for row in session.connection().execute(rows.order_by(BlobRow.pack_id, col(BlobRow.start))):
                 found.setdefault(row.pack_id, []).append(blobs.location_of(row).slot)
             return found
@@ -86,7 +86,7 @@ class Compactor:
         ]
 
         def repoint(session: Session) -> None:
-            blobs.add_pack(session, family.id, pack, core.clock())
+            blobs.hold_family(session, family.id, pack, core.clock())
             session.connection().execute(_MOVE, sorted(moves, key=lambda move: str(move["hash"])))
 
         await core.database.write(repoint)

@@ -113,7 +113,8 @@ class Recovery:
                 "STORE_EMPTY", "the store holds nothing of Moorage's: check the store setting"
             )
         running = select(ReplicaRow.id).where(ReplicaRow.expires_at > time.time())
-        if not core.binding.problem and await core.database.read(lambda s: s.exec(running).first()):
+        servers = await core.database.read(lambda session: session.exec(running).all())
+        if servers and not core.binding.problem:
             raise FailedPrecondition("SERVER_RUNNING", "a server is writing to this database: stop it first")
         unborn = select(OutboxRow.workspace_id).where(OutboxRow.version == 1)
         known = select(WorkspaceRow.id, WorkspaceRow.name).where(
@@ -150,7 +151,6 @@ class Recovery:
         def add(session: Session, packs: list[Pack]) -> None:
             for pack in packs:
                 blobs.add_pack(session, family.id, pack, begun_at(pack.id) or 0)
-                blobs.add_blobs(session, family.id, pack)
 
         row = FamilyRow(id=family.id, tenant=family.tenant, collected_at=0, due_at=core.clock())
         await core.database.write(lambda session: session.merge(row))
@@ -201,7 +201,8 @@ class Recovery:
             session.add_all(SnapshotRow(workspace_id=row.id, **msgspec.structs.asdict(s)) for s in snapshots)
             if alive and not row.hidden:
                 hand_over_mirror(session, row)
-            wake_mirror(session, row, self._core.clock())
+            if not row.hidden:
+                wake_mirror(session, row.tenant, row.name, self._core.clock())
 
         await self._core.database.write(save)
         if alive:
