@@ -38,14 +38,19 @@ def connect() -> "Client":
     # Imports make many objects and no garbage. Scanning them, now and at exit, is a fifth of a short run.
     gc.disable()
     from moorage.sync.client import Client
-    from moorage.tls import VARIABLES, Tls
 
     gc.freeze()
     gc.enable()
-    context = click.get_current_context()
-    options = context.find_root().params
+    return click.get_current_context().with_resource(Client(**connection_options()))
+
+
+def connection_options() -> dict[str, Any]:
+    """The global options, as a client's arguments."""
+    from moorage.tls import VARIABLES, Tls
+
+    options = click.get_current_context().find_root().params
     tls = Tls.from_environment(**{name: options.get(name) for name in VARIABLES}) or bool(options.get("tls"))
-    return context.with_resource(Client(options.get("address"), token=options.get("token"), tls=tls))
+    return {"address": options.get("address"), "token": options.get("token"), "tls": tls}
 
 
 def explain(error: MoorageError | OSError | UnicodeEncodeError) -> list[str]:

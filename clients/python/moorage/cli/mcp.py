@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 import click
 
+from moorage.cli.common import connection_options
 from moorage.cli.flags import POSITIVE, pairs
 
 if TYPE_CHECKING:
@@ -48,6 +49,5 @@ def mcp(workspace: str, read_only_workspace: bool, **flags: Any) -> None:
     options = {name: value for name, value in flags.items() if value} | {"abilities": Abilities(images=True)}
     if read_only_workspace:
         options["read_only"] = True
-    root = click.get_current_context().find_root().params
-    client = AsyncClient(root.get("address"), token=root.get("token"))
+    client = AsyncClient(**connection_options())
     asyncio.run(serve_stdio(client, workspace, cast("ConversationOptions", options)))
