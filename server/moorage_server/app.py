@@ -12,6 +12,7 @@ from moorage.v1.sandbox_pb2_grpc import add_SandboxServiceServicer_to_server
 from moorage_server.api.lease import LeaseService
 from moorage_server.api.listener import Listener
 from moorage_server.api.runner import add_runner_service
+from moorage_server.api.runner_host import host_seams
 from moorage_server.api.sandbox import SandboxService
 from moorage_server.api.workspace import add_workspace_service
 from moorage_server.db.database import Database
@@ -22,7 +23,9 @@ from moorage_server.lease.reconciler import Reconciler
 from moorage_server.lease.replica import Replica
 from moorage_server.lease.workspace_use import check_workspace_unused, oldest_needed_revision
 from moorage_server.providers.local import LocalProvider
+from moorage_server.runner.host import choose_seams
 from moorage_server.runner.runner import Runner
+from moorage_server.runner.seams import Seams
 from moorage_server.sandbox.controls import Controls
 from moorage_server.sandbox.driver.state import Services
 from moorage_server.sandbox.execs import Execs
@@ -38,10 +41,13 @@ from moorage_server.workspace.workspaces import Workspaces
 log = logging.getLogger(__name__)
 
 
-async def run_server(settings: Settings) -> None:
+async def run_server(settings: Settings, seams: Seams | None = None) -> None:
     """Serve until SIGTERM or SIGINT. Sandboxes and their commands live on, for the next server to find."""
     async with contextlib.AsyncExitStack() as stack:
         listener = Listener(settings.listen, settings.token.get_secret_value() if settings.token else None)
+        seams = choose_seams(
+            settings, seams or Seams(), await stack.enter_async_context(host_seams(settings))
+        )
         database = Database(settings.database, settings.database_connections)
         stack.push_async_callback(database.close)
         installation = await database.write(migrate)
@@ -68,7 +74,15 @@ async def run_server(settings: Settings) -> None:
         syncs = Syncs(database)
         reconciler = Reconciler(database, services, leases.budget, replica)
         runner = Runner(
-            database, workspaces, leases, execs, outputs, settings, content=tools, replica_id=replica.id
+            database,
+            workspaces,
+            leases,
+            execs,
+            outputs,
+            settings,
+            content=tools,
+            replica_id=replica.id,
+            seams=seams,
         )
 
         add_workspace_service(

@@ -1,9 +1,11 @@
+import threading
+import types
+
 import pytest
 
-
-@pytest.fixture
-def ws(client, name):
-    return client.workspace(name)
+from tests.conftest import _servers
+from tests.runner.scripted_model import ScriptedModel
+from tests.support.backend import Backend
 
 
 @pytest.fixture
@@ -23,3 +25,40 @@ def converse(ws):
 @pytest.fixture
 def conversation(converse):
     return converse()
+
+
+@pytest.fixture(scope="session")
+def model():
+    with ScriptedModel() as model:
+        threading.Thread(target=model.serve_forever, daemon=True).start()
+        yield model
+        model.shutdown()
+
+
+@pytest.fixture(scope="session")
+def model_server(model, s3, postgres, tmp_path_factory):
+    """A shared server whose models are all the scripted one. Test modules make it their `server`."""
+    home = tmp_path_factory.mktemp("home")
+    models = {
+        "small": model.settings(context_tokens=12_000, max_output_tokens=1000),
+        "two-images": model.settings(images=True, max_images=2),
+        "keyed": model.settings(api_key_file=str(home / "key")),
+    }
+    for provider in ("openai", "anthropic", "google"):
+        models[provider] = model.settings(provider)
+        models[f"{provider}-seeing"] = model.settings(provider, images=True, pdfs=True)
+    env = {"OPENAI_BASE_URL": f"{model.url}/v1", "OPENAI_API_KEY": "the-usual-key", "NO_PROXY": "127.0.0.1"}
+    with _servers(Backend.cloud(s3, postgres), home) as start:
+        yield start(models=models, model_retry_seconds=0.05, budget_memory_mb=1_000_000, env=env)
+
+
+@pytest.fixture
+def agent(model, converse):
+    """Gives a conversation whose model takes these steps, with the script."""
+
+    def agent(*steps, **options):
+        script = model.script(*steps)
+        conversation = converse(**{"model": "openai", "instructions": script.instructions} | options)
+        return types.SimpleNamespace(script=script, conversation=conversation, start=conversation.start_turn)
+
+    return agent

@@ -4,11 +4,15 @@ import grpc
 
 from moorage.v1 import runner_pb2_grpc
 from moorage_server.api.runner_calls.conversations import ConversationCalls
+from moorage_server.api.runner_calls.ledger import LedgerCalls
 from moorage_server.api.runner_calls.tools import ToolCalls
+from moorage_server.api.runner_calls.turns import TurnCalls
 from moorage_server.runner.runner import Runner
 
 
-class RunnerService(ConversationCalls, ToolCalls, runner_pb2_grpc.RunnerServiceServicer):
+class RunnerService(
+    ConversationCalls, ToolCalls, TurnCalls, LedgerCalls, runner_pb2_grpc.RunnerServiceServicer
+):
     pass
 
 

@@ -2,83 +2,75 @@
 
 import asyncio
 import logging
+from dataclasses import dataclass, field
 
 from sqlmodel import Session
 
-from moorage_server.clock import Clock
-from moorage_server.db.database import Database
-from moorage_server.db.tables.runner import CallOutputRow, CallReadsRow, CallRow, CallState, ConversationRow
+from moorage_server.db.tables.runner import (
+    CallOutputRow,
+    CallReadsRow,
+    CallRow,
+    CallState,
+    ConversationRow,
+    TurnRow,
+)
 from moorage_server.errors import Failure, InvalidArgument
 from moorage_server.identity import new_id
-from moorage_server.runner import calls
+from moorage_server.runner import calls, jobs, status
 from moorage_server.runner.calls import Calls
-from moorage_server.runner.conversations import Conversations
-from moorage_server.runner.jobs import Claim, Superseded
+from moorage_server.runner.jobs import Claim, JobKind, Superseded
 from moorage_server.runner.results import Result, cut, whole_text
+from moorage_server.runner.seams import Usage
+from moorage_server.runner.services import Services
 from moorage_server.runner.spec import Conversation
 from moorage_server.runner.tools.base import Invocation, Reads, is_outage
-from moorage_server.runner.tools.registry import Registry
 from moorage_server.runner.transcript import lock_claimed
 from moorage_server.workspace.model import Author
-from moorage_server.workspace.workspaces import Workspaces
 
 log = logging.getLogger(__name__)
 
 
 class CallDriver:
-    def __init__(
-        self,
-        database: Database,
-        workspaces: Workspaces,
-        conversations: Conversations,
-        calls: Calls,
-        registry: Registry,
-        result_characters: int,
-        clock: Clock,
-    ) -> None:
-        self._database = database
-        self._workspaces = workspaces
-        self._conversations = conversations
+    def __init__(self, services: Services, calls: Calls) -> None:
+        self._services = services
         self._calls = calls
-        self._registry = registry
-        self._result_characters = result_characters
-        self._clock = clock
 
     async def drive(self, claim: Claim) -> None:
         key = tuple(claim.target.split("/", 1))
-        row, call = await self._database.read(
+        row, call = await self._services.database.read(
             lambda session: (session.get(ConversationRow, key[0]), session.get(CallRow, key))
         )
-        if row is None or row.deleted or call is None or call.state != CallState.RUNNING:
-            return
-        reads = Reads()
-        result = await self._outcome(claim, self._conversations.of(row), call, reads)
-        shown, whole = await asyncio.to_thread(cut, result, call.id, self._result_characters)
+        if row and not row.deleted and call and call.state == CallState.RUNNING:
+            await _Attempt(
+                self._services, self._calls, claim, self._services.conversations.of(row), call
+            ).run()
 
-        def finish(session: Session) -> None:
-            conversation = lock_claimed(session, row.id, claim)
-            calls.finish_call(
-                session, conversation, session.get_one(CallRow, key), shown, whole, self._clock()
-            )
-            if reads.files or reads.incomplete:
-                files = [(path.hex(), revision) for path, revision in reads.files.items()]
-                session.add(
-                    CallReadsRow(
-                        conversation_id=row.id, number=call.number, files=files, incomplete=reads.incomplete
-                    )
-                )
 
-        await self._database.write(finish)
+@dataclass(frozen=True)
+class _Attempt:
+    services: Services
+    calls: Calls
+    claim: Claim
+    conversation: Conversation
+    call: CallRow
+    reads: Reads = field(default_factory=Reads)
+    written: dict[bytes, int] = field(default_factory=dict)
 
-    async def _outcome(self, claim: Claim, conversation: Conversation, call: CallRow, reads: Reads) -> Result:
+    async def run(self) -> None:
+        limit = self.services.settings.tool_result_characters
+        shown, whole = await asyncio.to_thread(cut, await self._outcome(), self.call.id, limit)
+        await self.services.database.write(lambda session: self._finish(session, shown, whole))
+
+    async def _outcome(self) -> Result:
+        spec, call = self.conversation.spec, self.call
         try:
-            if any(tool.name == call.name for tool in conversation.spec.host_tools):
+            if any(tool.name == call.name for tool in spec.host_tools):
                 raise InvalidArgument(
                     "INVALID_ARGUMENTS", f"the arguments of {call.name} must be a JSON object"
                 )
-            tool = self._registry.find(conversation.spec, call.name)
+            tool = self.services.registry.find(spec, call.name)
             arguments = tool.parse(call.arguments)
-            return await tool.run(await self._invocation(claim, conversation, call, reads), arguments)
+            return await tool.run(await self._invocation(), arguments)
         except Superseded:
             raise
         except Failure as error:
@@ -90,34 +82,65 @@ class CallDriver:
             log.exception("the tool %s failed (%s)", call.name, incident)
             return Result.error("INTERNAL", f"Error: the tool failed; the server's log has {incident}.")
 
-    async def _invocation(
-        self, claim: Claim, conversation: Conversation, call: CallRow, reads: Reads
-    ) -> Invocation:
-        async def bind_sandbox(sandbox_id: str) -> None:
-            def bind(session: Session) -> None:
-                lock_claimed(session, conversation.id, claim)
-                session.get_one(CallRow, (conversation.id, call.id)).sandbox_id = sandbox_id
-
-            await self._database.write(bind)
-
-        async def ask_host(index: int, name: str, arguments: str) -> Result:
-            inner_id = calls.inner_call_id(call, index)
-            calls.check_arguments(arguments)
-
-            def ask(session: Session) -> CallRow:
-                row = lock_claimed(session, conversation.id, claim)
-                return calls.open_call(session, row, inner_id, name, arguments, call.turn_id, self._clock())
-
-            def answer(session: Session) -> Result:
-                result = Result.from_json(calls.find_call(session, conversation.id, inner_id).result or {})
-                kept = session.get(CallOutputRow, (conversation.id, inner_id))
-                return Result(whole_text(kept.data), result.is_error) if kept else result
-
-            await self._calls.wait(await self._database.write(ask))
-            return await self._database.read(answer)
-
+    async def _invocation(self) -> Invocation:
+        conversation, call = self.conversation, self.call
         author = Author(conversation.row.principal, conversation_id=conversation.id, call_id=call.id)
-        workspace = await self._workspaces.by_id(conversation.row.workspace_id)
-        workspace = workspace.bound(author=author, rules=conversation.spec.sandbox.rules)
-        request_id = f"{conversation.id}/{call.number}"
-        return Invocation(conversation, call, workspace, request_id, bind_sandbox, ask_host, reads)
+        workspace = await self.services.workspaces.by_id(conversation.row.workspace_id)
+        return Invocation(
+            conversation,
+            call,
+            workspace.bound(author=author, rules=conversation.spec.sandbox.rules),
+            f"{conversation.id}/{call.number}",
+            self._bind_sandbox,
+            self._ask_host,
+            self.reads,
+            self.written,
+        )
+
+    def _lock(self, session: Session) -> tuple[ConversationRow, CallRow]:
+        row = lock_claimed(session, self.conversation.id, self.claim)
+        return row, session.get_one(CallRow, (row.id, self.call.id))
+
+    async def _bind_sandbox(self, sandbox_id: str) -> None:
+        def bind(session: Session) -> None:
+            self._lock(session)[1].sandbox_id = sandbox_id
+
+        await self.services.database.write(bind)
+
+    async def _ask_host(self, index: int, name: str, arguments: str) -> Result:
+        key = (self.conversation.id, calls.inner_call_id(self.call, index))
+        calls.check_arguments(arguments)
+
+        def ask(session: Session) -> CallRow:
+            row, call = self._lock(session)
+            return calls.open_call(session, row, key[1], name, arguments, call.turn_id, self.services.clock())
+
+        inner = await self.calls.wait(await self.services.database.write(ask))
+        result = Result.from_json(inner.result or {})
+
+        def uncut(session: Session) -> Result:
+            kept = session.get(CallOutputRow, key)
+            return Result(whole_text(kept.data), result.is_error) if kept else result
+
+        return await self.services.database.read(uncut)
+
+    def _finish(self, session: Session, shown: Result, whole: bytes | None) -> None:
+        row, call = self._lock(session)
+        if call.state == CallState.FINISHED:  # the commit landed, and its answer was lost
+            return
+        call.written = [(path.hex(), revision) for path, revision in self.written.items()]
+        calls.finish_call(session, row, call, shown, whole, self.services.clock())
+        if self.reads.files or self.reads.incomplete:
+            files = [(path.hex(), revision) for path, revision in self.reads.files.items()]
+            session.add(
+                CallReadsRow(
+                    conversation_id=row.id, number=call.number, files=files, incomplete=self.reads.incomplete
+                )
+            )
+        if self.services.host.seams.receive_file and (call.written or call.sandbox_id):
+            jobs.schedule(session, JobKind.FILES_NOTICE, calls.job_target(call))
+        if seconds := shown.facts.get("wall_seconds"):
+            usage = Usage(sandbox_seconds=seconds)
+            if call.turn_id:
+                status.add_usage(session.get_one(TurnRow, call.turn_id), usage)
+            self.services.ledger.add_usage(session, self.conversation.work_of(call), usage)

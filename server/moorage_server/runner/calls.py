@@ -9,7 +9,7 @@ from sqlmodel import Session, col, func, select
 
 from moorage_server.clock import Clock
 from moorage_server.db.database import Database, notify
-from moorage_server.db.tables.runner import CallOutputRow, CallRow, CallState, ConversationRow
+from moorage_server.db.tables.runner import CallOutputRow, CallRow, CallState, ConversationRow, TurnRow
 from moorage_server.errors import (
     AlreadyExists,
     FailedPrecondition,
@@ -18,17 +18,17 @@ from moorage_server.errors import (
     ResourceExhausted,
 )
 from moorage_server.identity import Caller, check_chosen_id, new_id
-from moorage_server.runner import jobs
+from moorage_server.runner import jobs, status
 from moorage_server.runner.jobs import JobKind
 from moorage_server.runner.results import Result, cut
+from moorage_server.runner.text import one_line
 from moorage_server.runner.transcript import EventKind, append, find_conversation
-from moorage_server.workspace.paths import show_path
 
 MAX_ARGUMENT_BYTES = 2 * 2**20
 MAX_UNFINISHED = 64
 UNFINISHED = (CallState.RUNNING, CallState.WAITING)
 CANCELLED = Result.error("CANCELLED", "The call was cancelled. It may have had some of its effects.")
-_PAGE_CHARACTERS = 750_000
+PAGE_CHARACTERS = 750_000
 _NAME_CHARACTERS = 100
 
 
@@ -64,7 +64,7 @@ def open_call(
     now: float,
 ) -> CallRow:
     """This and the other steps need the conversation's row lock. The same id again gives the same row."""
-    name = show_path(name[:_NAME_CHARACTERS].encode(errors="replace"))
+    name = one_line(name, _NAME_CHARACTERS)
     if call := session.get(CallRow, (conversation.id, call_id)):
         if call.name != name or _meaning(call.arguments) != _meaning(arguments):
             raise AlreadyExists("CALL_ID_REUSED", f"call id {call_id!r} was used for another call")
@@ -85,6 +85,8 @@ def open_call(
     session.add(call)
     if not for_host:
         jobs.schedule(session, JobKind.CALL, job_target(call))
+    elif turn_id:
+        status.follow_calls(session, conversation, session.get_one(TurnRow, turn_id), now)
     return call
 
 
@@ -103,6 +105,11 @@ def finish_call(
         session.add(CallOutputRow(conversation_id=conversation.id, call_id=call.id, data=whole))
     append(session, conversation, call.turn_id, EventKind.TOOL_RESULT, now, call_id=call.id)
     notify(session, call_topic(call))
+    if call.turn_id:
+        status.follow_calls(session, conversation, session.get_one(TurnRow, call.turn_id), now)
+        jobs.schedule(session, JobKind.TURN, call.turn_id)
+    elif conversation.run_id:
+        jobs.schedule(session, JobKind.RUN, conversation.run_id)
 
 
 def cancel_call(session: Session, conversation: ConversationRow, call: CallRow, now: float) -> None:
@@ -121,6 +128,11 @@ def cancel_call(session: Session, conversation: ConversationRow, call: CallRow, 
 def inner_call_id(call: CallRow, index: int | str) -> str:
     """For a call that a script makes to the host."""
     return f"script-{call.number}.{index}"
+
+
+def wire_size(call: CallRow) -> int:
+    """About how many characters its message has."""
+    return len(call.arguments) + len((call.result or {}).get("text", "")) + 500
 
 
 def _meaning(arguments: str) -> tuple[str, str]:
@@ -221,10 +233,10 @@ class Calls:
         def read(session: Session) -> tuple[list[CallRow], bool]:
             find_conversation(session, caller, conversation_id)
             calls: list[CallRow] = []
-            room = _PAGE_CHARACTERS
+            room = PAGE_CHARACTERS
             with contextlib.closing(session.exec(query)) as rows:
                 for call in rows:
-                    room -= len(call.arguments) + len((call.result or {}).get("text", "")) + 500
+                    room -= wire_size(call)
                     if len(calls) == limit or (calls and room < 0):
                         return calls, True
                     calls.append(call)

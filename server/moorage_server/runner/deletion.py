@@ -1,6 +1,5 @@
 """Deleting a conversation and all that it holds, on request and at the end of its retention."""
 
-import asyncio
 import contextlib
 import logging
 import posixpath
@@ -8,59 +7,48 @@ from collections.abc import Sequence
 
 from sqlmodel import Session, col, delete, select
 
-from moorage_server.clock import Clock
-from moorage_server.db.database import Database, notify
+from moorage_server.db.database import notify
 from moorage_server.db.requests import Request, once
 from moorage_server.db.tables import runner as tables
-from moorage_server.db.tables.runner import AttachmentRow, CallRow, ConversationRow
+from moorage_server.db.tables.runner import AttachmentRow, CallRow, ConversationRow, TurnRow, WorkState
 from moorage_server.db.tables.sandbox import LeaseRow
 from moorage_server.errors import Failure, NotFound, Unavailable
 from moorage_server.identity import Caller
-from moorage_server.lease.leases import Leases
-from moorage_server.runner import calls, jobs
-from moorage_server.runner.conversations import ID_PREFIX, Conversations
+from moorage_server.runner import calls, jobs, status
+from moorage_server.runner.conversations import ID_PREFIX
 from moorage_server.runner.jobs import Claim, JobKind
+from moorage_server.runner.services import Services
 from moorage_server.runner.spec import Conversation
+from moorage_server.runner.status import Status
 from moorage_server.runner.transcript import conversation_topic, find_conversation
 from moorage_server.sandbox.lifecycle import ACTIVE
-from moorage_server.tasks import surviving
 from moorage_server.workspace.catalog import heads
 from moorage_server.workspace.model import Author
 from moorage_server.workspace.tasks import batched
 from moorage_server.workspace.workspace import Workspace
-from moorage_server.workspace.workspaces import Workspaces
 
 log = logging.getLogger(__name__)
 
 _WAIT_SECONDS = 60
-_SWEEP_SECONDS = 600
 _SWEEP_ROWS = 500
 _OWNED_TABLES = (tables.EventRow, AttachmentRow, CallRow, tables.CallOutputRow, tables.CallReadsRow)
 
 
 class Deletions:
-    def __init__(
-        self,
-        database: Database,
-        workspaces: Workspaces,
-        leases: Leases,
-        conversations: Conversations,
-        retention_seconds: float,
-        clock: Clock,
-    ) -> None:
-        self._database = database
-        self._workspaces = workspaces
-        self._leases = leases
-        self._conversations = conversations
-        self._retention_seconds = retention_seconds
-        self._clock = clock
+    def __init__(self, services: Services) -> None:
+        self._database = services.database
+        self._workspaces = services.workspaces
+        self._leases = services.leases
+        self._conversations = services.conversations
+        self._retention_seconds = services.settings.conversation_retention_seconds
+        self._clock = services.clock
 
     async def delete(self, caller: Caller, conversation_id: str, request_id: str = "") -> bool:
         """The conversation is gone at once. Tells whether all that it held went within the wait."""
         request = Request.of(caller.tenant, request_id, "delete conversation", conversation_id)
 
         def begin(session: Session) -> bool:
-            condemn(session, find_conversation(session, caller, conversation_id, lock=True))
+            condemn(session, find_conversation(session, caller, conversation_id, lock=True), self._clock())
             return True
 
         await self._database.write(lambda session: once(session, request, lambda: begin(session)))
@@ -95,6 +83,8 @@ class Deletions:
                 return
             for table in _OWNED_TABLES:
                 session.exec(delete(table).where(col(table.conversation_id) == row.id))
+            # A turn that is not settled stays, unseen, until its last charge is made.
+            session.exec(delete(TurnRow).where(col(TurnRow.conversation_id) == row.id, col(TurnRow.settled)))
             session.delete(row_now)
             notify(session, conversation_topic(row.id))
 
@@ -115,12 +105,6 @@ class Deletions:
         await remove_literally(workspace, conversation.scratch_directory, recursive=True)
         for path in attachments:
             await remove_attachment(workspace, path)
-
-    async def run(self) -> None:
-        while True:
-            await asyncio.sleep(min(_SWEEP_SECONDS, self._retention_seconds / 2))
-            with surviving("sweeping old conversations"):
-                await self.sweep()
 
     async def sweep(self) -> None:
         while await self._database.write(self._condemn_unused) == _SWEEP_ROWS:
@@ -149,12 +133,16 @@ class Deletions:
             unused.limit(_SWEEP_ROWS).with_for_update(skip_locked=True, of=ConversationRow)
         ).all()
         for row in rows:
-            condemn(session, row)
+            condemn(session, row, self._clock())
         return len(rows)
 
 
-def condemn(session: Session, conversation: ConversationRow) -> None:
+def condemn(session: Session, conversation: ConversationRow, now: float) -> None:
     conversation.deleted = True
+    if turn := status.active_turn(session, conversation.id):
+        status.move(session, conversation, turn, Status(WorkState.STOPPED, "CONVERSATION_DELETED"), now)
+    if conversation.run_id:
+        jobs.schedule(session, JobKind.RUN, conversation.run_id)
     for call in calls.unfinished_calls(session, conversation.id):
         jobs.unschedule(session, JobKind.CALL, calls.job_target(call))
     jobs.schedule(session, JobKind.DELETION, conversation.id)

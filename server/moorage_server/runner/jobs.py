@@ -37,6 +37,11 @@ class JobKind(enum.StrEnum):
 
     CALL = "call"
     DELETION = "deletion"
+    TURN = "turn"
+    RUN = "run"
+    AGENT = "agent"
+    LEDGER_NOTICE = "ledger_notice"
+    FILES_NOTICE = "files_notice"
 
 
 class Superseded(Exception):

@@ -13,7 +13,12 @@ from moorage_server.runner.call_driver import CallDriver
 from moorage_server.runner.calls import Calls
 from moorage_server.runner.conversations import Conversations
 from moorage_server.runner.deletion import Deletions
-from moorage_server.runner.jobs import JobKind, Jobs
+from moorage_server.runner.events import Events
+from moorage_server.runner.host import Host
+from moorage_server.runner.jobs import Handler, JobKind, Jobs
+from moorage_server.runner.ledger import Ledger
+from moorage_server.runner.seams import Seams
+from moorage_server.runner.services import Services
 from moorage_server.runner.settings import RunnerSettings
 from moorage_server.runner.tools.base import Tool
 from moorage_server.runner.tools.commands import CommandTools
@@ -23,10 +28,17 @@ from moorage_server.runner.tools.reading import ReadingTools
 from moorage_server.runner.tools.registry import Registry
 from moorage_server.runner.tools.scripts import ScriptTools
 from moorage_server.runner.tools.searching import SearchingTools
+from moorage_server.runner.turns.driver import TurnDriver
+from moorage_server.runner.turns.turns import Turns
+from moorage_server.runner.written import WrittenFiles
 from moorage_server.sandbox.execs import Execs
 from moorage_server.sandbox.output import Outputs
+from moorage_server.tasks import surviving
 from moorage_server.workspace.content.tools import ContentTools
 from moorage_server.workspace.workspaces import Workspaces
+
+_FIRST_SWEEP_SECONDS = 30
+_SWEEP_SECONDS = 600
 
 
 class Runner:
@@ -41,29 +53,49 @@ class Runner:
         *,
         content: ContentTools,
         replica_id: str,
+        seams: Seams,
         clock: Clock = time.time,
     ) -> None:
+        host = Host(seams, settings)
         characters = settings.tool_result_characters
         tools: list[Tool[Any]] = [
             *ReadingTools(content.pdfs, characters).tools,
             *FileTools(content.editor).tools,
             *SearchingTools(content.searcher).tools,
-            *CommandTools(leases, execs, outputs, settings).tools,
+            *CommandTools(leases, execs, outputs, host, settings).tools,
             *OutputTools(database, characters).tools,
         ]
         self.settings = settings
+        self.database = database
         self.workspaces = workspaces
         self.registry = Registry([*tools, *ScriptTools(tools, settings).tools])
         self.conversations = Conversations(database, workspaces, leases, self.registry, settings, clock)
+        self.ledger = Ledger(database, host, settings.ledger_retention_seconds, clock)
+        written = WrittenFiles(database, workspaces, execs, self.conversations, host)
+        services = Services(
+            database,
+            workspaces,
+            leases,
+            self.conversations,
+            self.registry,
+            written,
+            host,
+            self.ledger,
+            settings,
+            clock,
+        )
         self.deliveries = Deliveries(database, NativeCheck(content.pdfs), settings, clock)
         self.calls = Calls(database, characters, clock)
-        self.deletions = Deletions(
-            database, workspaces, leases, self.conversations, settings.conversation_retention_seconds, clock
-        )
-        call_driver = CallDriver(
-            database, workspaces, self.conversations, self.calls, self.registry, characters, clock
-        )
-        handlers = {JobKind.CALL: call_driver.drive, JobKind.DELETION: self.deletions.drive}
+        self.events = Events(database)
+        self.turns = Turns(services, self.deliveries)
+        self.deletions = Deletions(services)
+        handlers: dict[JobKind, Handler] = {
+            JobKind.CALL: CallDriver(services, self.calls).drive,
+            JobKind.TURN: TurnDriver(services).drive,
+            JobKind.DELETION: self.deletions.drive,
+            JobKind.LEDGER_NOTICE: self.ledger.tell_host,
+            JobKind.FILES_NOTICE: written.tell_host,
+        }
         self._jobs = Jobs(database, replica_id, handlers, clock)
 
     @property
@@ -75,4 +107,15 @@ class Runner:
         """Drive the jobs and apply retention, until cancelled. The replica must have joined."""
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._jobs.run())
-            tasks.create_task(self.deletions.run())
+            tasks.create_task(self._apply_retention())
+
+    async def _apply_retention(self) -> None:
+        shortest = min(self.settings.conversation_retention_seconds, self.settings.ledger_retention_seconds)
+        # The first sweep comes soon, because an embedded server may not live long.
+        pause = min(_FIRST_SWEEP_SECONDS, shortest / 2)
+        while True:
+            await asyncio.sleep(pause)
+            pause = min(_SWEEP_SECONDS, shortest / 2)
+            with surviving("applying the runner's retention"):
+                await self.deletions.sweep()
+                await self.database.write(self.ledger.expire)

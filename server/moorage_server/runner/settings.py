@@ -1,10 +1,19 @@
-"""Settings of attachments, tools and models."""
+"""Settings of attachments, tools, models, turns and seams."""
 
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, SecretStr
 
 Provider = Literal["openai", "anthropic", "google"]
+SeamName = Literal[
+    "authorize",
+    "charge",
+    "record_usage",
+    "register_artifact",
+    "request_headers",
+    "label_sandbox",
+    "receive_file",
+]
 
 
 class ModelSettings(BaseModel):
@@ -15,9 +24,11 @@ class ModelSettings(BaseModel):
     provider: Provider = Field(default="openai", description="The wire format that its server speaks.")
     model: str = Field(default="", description="The provider's name for it, if that differs.")
     base_url: str | None = Field(default=None, description="Its server, if not the provider's own.")
-    api_key_variable: str | None = Field(
-        default=None, description="The server's variable that holds the key. Empty if it needs no key."
+    api_key_variable: str = Field(
+        default="",
+        description="The variable that holds the key. Without a base_url, the provider's usual one.",
     )
+    api_key_file: str = Field(default="", description="A file that holds the key, read for each request.")
     images: bool = Field(default=False, description="Whether it sees images.")
     pdfs: bool = Field(default=False, description="Whether it reads PDFs.")
     max_inline_bytes: int = Field(default=5 * 2**20, gt=0, description="One file's size in base64.")
@@ -49,3 +60,19 @@ class RunnerSettings(BaseModel):
     script_seconds: float = Field(default=10, gt=0, description="How long a run_script may compute.")
     script_memory_mb: int = Field(default=128, gt=0, description="The heap of a run_script.")
     script_calls: int = Field(default=2000, gt=0, description="How many tools a run_script may call.")
+    turn_max_rounds: int = Field(default=100, gt=0, lt=2**31, description="Responses in one turn.")
+    turn_max_tokens: int = Field(default=5_000_000, gt=0, description="Tokens in one turn, in and out.")
+    model_timeout_seconds: float = Field(default=600, gt=0, description="How long a model may be silent.")
+    model_retry_seconds: float = Field(
+        default=1, gt=0, description="The first pause after an outage that names none. It doubles, 8 times."
+    )
+    model_headers: dict[str, str] = Field(default={}, description="Headers of every request to a model.")
+    sandbox_labels: dict[str, str] = Field(default={}, description="Labels of every sandbox of the runner.")
+    seams: dict[SeamName, str] = Field(default={}, description="A host's functions, each as MODULE:NAME.")
+    host_address: str = Field(default="", description="A HostService that authorizes and charges for work.")
+    host_token: SecretStr | None = Field(default=None, description="Sent to it as a bearer token.")
+    host_tls: bool = Field(default=False, description="Whether to reach it over TLS.")
+    host_timeout_seconds: float = Field(default=30, gt=0, description="How long a host may take to answer.")
+    ledger_retention_seconds: float = Field(
+        default=90 * 86400, gt=0, description="How long records of usage and artifacts are kept."
+    )

@@ -6,11 +6,12 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
-from moorage_server.db.tables.runner import ConversationRow
+from moorage_server.db.tables.runner import CallRow, ConversationRow
 from moorage_server.errors import InvalidArgument
 from moorage_server.identity import Caller, check_chosen_id
 from moorage_server.lease.budget import Size
 from moorage_server.runner.models import Abilities, Model
+from moorage_server.runner.seams import Work, WorkKind
 from moorage_server.sandbox.spec import SandboxSpec
 
 MAX_PROMPT_BYTES = 2**20
@@ -94,6 +95,17 @@ class Conversation:
     def caller(self) -> Caller:
         """Whom its work is done for, when no call is in progress."""
         return Caller(self.row.tenant, self.row.principal)
+
+    def work(self, kind: WorkKind, work_id: str) -> Work:
+        row = self.row
+        workspace = self.spec.sandbox.workspace
+        return Work(kind, work_id, row.tenant, row.principal, workspace, row.id, row.run_id, self.spec.model)
+
+    def work_of(self, call: CallRow) -> Work:
+        """What a call is accounted to."""
+        if call.turn_id:
+            return self.work("turn", call.turn_id)
+        return self.work("run", self.row.run_id) if self.row.run_id else self.work("call", call.id)
 
     @property
     def scratch_directory(self) -> str:

@@ -6,6 +6,7 @@ from typing import Any
 from sqlmodel import Session, col, select
 
 from moorage_server.db.database import notify
+from moorage_server.db.scope import reachable
 from moorage_server.db.tables.runner import ConversationRow, EventRow
 from moorage_server.errors import NotFound
 from moorage_server.identity import Caller, check_chosen_id
@@ -15,8 +16,15 @@ from moorage_server.runner.jobs import Claim, Superseded
 class EventKind(enum.StrEnum):
     """The values are stored."""
 
+    OPENING = "opening"
+    MODEL_CALL = "model_call"
+    TEXT = "text"
+    MODEL_RESPONSE = "model_response"
     TOOL_CALL = "tool_call"
     TOOL_RESULT = "tool_result"
+    STATUS = "status"
+    FALLBACK = "fallback"
+    COMPACTION = "compaction"
 
 
 def conversation_topic(conversation_id: str) -> str:
@@ -28,7 +36,7 @@ def find_conversation(
 ) -> ConversationRow:
     query = select(ConversationRow).where(
         ConversationRow.id == check_chosen_id("conversation_id", conversation_id),
-        ConversationRow.tenant == caller.tenant,
+        reachable(caller, ConversationRow),
         ~col(ConversationRow.deleted),
     )
     row = session.exec(query.with_for_update() if lock else query).first()

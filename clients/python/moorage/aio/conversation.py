@@ -1,15 +1,17 @@
 """The handle of a conversation."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import AsyncGenerator, Iterable, Mapping
 from typing import Any
 
 from moorage import _wire
 from moorage.aio.delivery import OnProgress, deliver, delivered
 from moorage.aio.transport import AsyncTransport
+from moorage.aio.turn import AsyncTurn, follow
 from moorage.attachments import Attachments, Deliveries, Delivery
 from moorage.conversations import ConversationInfo
 from moorage.tools import Tool, ToolCall
+from moorage.turns import Event
 from moorage.v1 import runner_pb2 as pb
 from moorage.v1.runner_pb2_grpc import RunnerServiceStub
 
@@ -46,6 +48,34 @@ class AsyncConversation:
 
     async def attachments(self) -> list[Delivery]:
         return await delivered(self._transport, pb.ListAttachmentsRequest(conversation_id=self.id))
+
+    async def start_turn(
+        self,
+        text: str,
+        attachments: Attachments = (),
+        *,
+        delivered: Iterable[Delivery] = (),
+        max_rounds: int = 0,
+        max_tokens: int = 0,
+    ) -> AsyncTurn:
+        """Deliver the attachments, and start the server's loop on them, on those `delivered` before, and on
+        the text. The turn goes on whatever becomes of this client."""
+        records = [*delivered, *(await self.deliver(attachments) if attachments else ())]
+        request = pb.StartTurnRequest(
+            conversation_id=self.id,
+            text=text,
+            attachment_ids=[record.id for record in records],
+            limits=pb.TurnLimits(max_rounds=max_rounds, max_tokens=max_tokens),
+        )
+        return AsyncTurn(self._transport, (await self._transport.call(self._rpc.StartTurn, request)).turn)
+
+    async def transcript(self) -> list[Event]:
+        pages = self._transport.pages(self._rpc.ListEvents, pb.ListEventsRequest(conversation_id=self.id))
+        return [Event.of(event) async for page in pages for event in page.events]
+
+    def events(self, after: int = 0) -> AsyncGenerator[Event, None]:
+        """Every event after that cursor, as it comes, until the conversation is deleted."""
+        return follow(self._transport, pb.StreamEventsRequest(conversation_id=self.id, after=after))
 
     async def tools(self) -> list[Tool]:
         response = await self._transport.call(

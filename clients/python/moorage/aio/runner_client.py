@@ -1,9 +1,15 @@
 """Gives the client its methods for conversations and agents."""
 
+import contextlib
+from collections.abc import AsyncGenerator
+
 from moorage.aio.conversation import AsyncConversation
 from moorage.aio.transport import AsyncTransport
+from moorage.aio.turn import AsyncTurn
 from moorage.conversations import ConversationInfo
+from moorage.ledger import Artifact, UsageRecord
 from moorage.tools import Tool
+from moorage.turns import TurnInfo
 from moorage.v1 import runner_pb2 as pb
 from moorage.v1.runner_pb2_grpc import RunnerServiceStub
 
@@ -35,3 +41,34 @@ class AsyncRunnerClient:
             RunnerServiceStub(self.transport.channel).ListTools, pb.ListToolsRequest()
         )
         return [Tool.of(tool) for tool in response.tools]
+
+    async def turn(self, turn_id: str) -> AsyncTurn:
+        request = pb.GetTurnRequest(turn_id=turn_id)
+        response = await self.transport.call(RunnerServiceStub(self.transport.channel).GetTurn, request)
+        return AsyncTurn(self.transport, response.turn)
+
+    async def turns(self, *, conversation_id: str = "", active_only: bool = False) -> list[TurnInfo]:
+        """Oldest first."""
+        request = pb.ListTurnsRequest(conversation_id=conversation_id, active_only=active_only)
+        pages = self.transport.pages(RunnerServiceStub(self.transport.channel).ListTurns, request)
+        return [TurnInfo.of(turn) async for page in pages for turn in page.turns]
+
+    async def usage(self, after: int = 0, *, follow: bool = False) -> AsyncGenerator[UsageRecord, None]:
+        """The tenant's usage after that cursor. With `follow`, also what is yet to come."""
+        request = pb.StreamUsageRequest(after=after, follow=follow)
+        method = RunnerServiceStub(self.transport.channel).StreamUsage
+        async with contextlib.aclosing(self.transport.stream(method, lambda: request)) as pages:
+            async for page in pages:
+                for record in page.records:
+                    request.after = record.cursor
+                    yield UsageRecord.of(record)
+
+    async def artifacts(self, after: int = 0, *, follow: bool = False) -> AsyncGenerator[Artifact, None]:
+        """The files that the tenant's finished work left, after that cursor."""
+        request = pb.StreamArtifactsRequest(after=after, follow=follow)
+        method = RunnerServiceStub(self.transport.channel).StreamArtifacts
+        async with contextlib.aclosing(self.transport.stream(method, lambda: request)) as pages:
+            async for page in pages:
+                for artifact in page.artifacts:
+                    request.after = artifact.cursor
+                    yield Artifact.of(artifact)

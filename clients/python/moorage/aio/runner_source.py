@@ -7,6 +7,7 @@ from moorage.aio.delivery import OnProgress, deliver, delivered
 from moorage.aio.transport import AsyncTransport
 from moorage.attachments import Abilities, Attachments, Deliveries, Delivery, abilities_message
 from moorage.conversations import ConversationOptions, spec_message
+from moorage.lineage import Lineage, Origin
 from moorage.v1 import runner_pb2 as pb
 from moorage.v1.runner_pb2_grpc import RunnerServiceStub
 
@@ -42,3 +43,9 @@ class AsyncRunnerSource:
             RunnerServiceStub(self._transport.channel).CreateConversation, request
         )
         return AsyncConversation(self._transport, response.conversation)
+
+    async def lineage(self, path: str, *, revision: int = 0) -> Lineage:
+        """Which call made the file and from which inputs, and the same of those inputs."""
+        request = pb.GetLineageRequest(workspace=self.name, path=path, revision=revision)
+        response = await self._transport.call(RunnerServiceStub(self._transport.channel).GetLineage, request)
+        return Lineage([Origin.of(origin) for origin in response.origins], response.truncated)

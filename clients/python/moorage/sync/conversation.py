@@ -2,7 +2,7 @@
 """The handle of a conversation."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Generator, Iterable, Mapping
 from typing import Any
 
 from moorage import _wire
@@ -10,7 +10,9 @@ from moorage.attachments import Attachments, Deliveries, Delivery
 from moorage.conversations import ConversationInfo
 from moorage.sync.delivery import OnProgress, deliver, delivered
 from moorage.sync.transport import Transport
+from moorage.sync.turn import Turn, follow
 from moorage.tools import Tool, ToolCall
+from moorage.turns import Event
 from moorage.v1 import runner_pb2 as pb
 from moorage.v1.runner_pb2_grpc import RunnerServiceStub
 
@@ -45,6 +47,34 @@ class Conversation:
 
     def attachments(self) -> list[Delivery]:
         return delivered(self._transport, pb.ListAttachmentsRequest(conversation_id=self.id))
+
+    def start_turn(
+        self,
+        text: str,
+        attachments: Attachments = (),
+        *,
+        delivered: Iterable[Delivery] = (),
+        max_rounds: int = 0,
+        max_tokens: int = 0,
+    ) -> Turn:
+        """Deliver the attachments, and start the server's loop on them, on those `delivered` before, and on
+        the text. The turn goes on whatever becomes of this client."""
+        records = [*delivered, *(self.deliver(attachments) if attachments else ())]
+        request = pb.StartTurnRequest(
+            conversation_id=self.id,
+            text=text,
+            attachment_ids=[record.id for record in records],
+            limits=pb.TurnLimits(max_rounds=max_rounds, max_tokens=max_tokens),
+        )
+        return Turn(self._transport, (self._transport.call(self._rpc.StartTurn, request)).turn)
+
+    def transcript(self) -> list[Event]:
+        pages = self._transport.pages(self._rpc.ListEvents, pb.ListEventsRequest(conversation_id=self.id))
+        return [Event.of(event) for page in pages for event in page.events]
+
+    def events(self, after: int = 0) -> Generator[Event, None, None]:
+        """Every event after that cursor, as it comes, until the conversation is deleted."""
+        return follow(self._transport, pb.StreamEventsRequest(conversation_id=self.id, after=after))
 
     def tools(self) -> list[Tool]:
         response = self._transport.call(self._rpc.ListTools, pb.ListToolsRequest(conversation_id=self.id))

@@ -1,10 +1,16 @@
 # Generated from moorage/aio/runner_client.py by scripts/generate. Do not edit.
 """Gives the client its methods for conversations and agents."""
 
+import contextlib
+from collections.abc import Generator
+
 from moorage.conversations import ConversationInfo
+from moorage.ledger import Artifact, UsageRecord
 from moorage.sync.conversation import Conversation
 from moorage.sync.transport import Transport
+from moorage.sync.turn import Turn
 from moorage.tools import Tool
+from moorage.turns import TurnInfo
 from moorage.v1 import runner_pb2 as pb
 from moorage.v1.runner_pb2_grpc import RunnerServiceStub
 
@@ -32,3 +38,34 @@ class RunnerClient:
             RunnerServiceStub(self.transport.channel).ListTools, pb.ListToolsRequest()
         )
         return [Tool.of(tool) for tool in response.tools]
+
+    def turn(self, turn_id: str) -> Turn:
+        request = pb.GetTurnRequest(turn_id=turn_id)
+        response = self.transport.call(RunnerServiceStub(self.transport.channel).GetTurn, request)
+        return Turn(self.transport, response.turn)
+
+    def turns(self, *, conversation_id: str = "", active_only: bool = False) -> list[TurnInfo]:
+        """Oldest first."""
+        request = pb.ListTurnsRequest(conversation_id=conversation_id, active_only=active_only)
+        pages = self.transport.pages(RunnerServiceStub(self.transport.channel).ListTurns, request)
+        return [TurnInfo.of(turn) for page in pages for turn in page.turns]
+
+    def usage(self, after: int = 0, *, follow: bool = False) -> Generator[UsageRecord, None, None]:
+        """The tenant's usage after that cursor. With `follow`, also what is yet to come."""
+        request = pb.StreamUsageRequest(after=after, follow=follow)
+        method = RunnerServiceStub(self.transport.channel).StreamUsage
+        with contextlib.closing(self.transport.stream(method, lambda: request)) as pages:
+            for page in pages:
+                for record in page.records:
+                    request.after = record.cursor
+                    yield UsageRecord.of(record)
+
+    def artifacts(self, after: int = 0, *, follow: bool = False) -> Generator[Artifact, None, None]:
+        """The files that the tenant's finished work left, after that cursor."""
+        request = pb.StreamArtifactsRequest(after=after, follow=follow)
+        method = RunnerServiceStub(self.transport.channel).StreamArtifacts
+        with contextlib.closing(self.transport.stream(method, lambda: request)) as pages:
+            for page in pages:
+                for artifact in page.artifacts:
+                    request.after = artifact.cursor
+                    yield Artifact.of(artifact)

@@ -5,6 +5,7 @@ from typing import Unpack
 
 from moorage.attachments import Abilities, Attachments, Deliveries, Delivery, abilities_message
 from moorage.conversations import ConversationOptions, spec_message
+from moorage.lineage import Lineage, Origin
 from moorage.sync.conversation import Conversation
 from moorage.sync.delivery import OnProgress, deliver, delivered
 from moorage.sync.transport import Transport
@@ -43,3 +44,9 @@ class RunnerSource:
             RunnerServiceStub(self._transport.channel).CreateConversation, request
         )
         return Conversation(self._transport, response.conversation)
+
+    def lineage(self, path: str, *, revision: int = 0) -> Lineage:
+        """Which call made the file and from which inputs, and the same of those inputs."""
+        request = pb.GetLineageRequest(workspace=self.name, path=path, revision=revision)
+        response = self._transport.call(RunnerServiceStub(self._transport.channel).GetLineage, request)
+        return Lineage([Origin.of(origin) for origin in response.origins], response.truncated)

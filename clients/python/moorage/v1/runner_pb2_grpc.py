@@ -95,6 +95,61 @@ class RunnerServiceStub:
                 request_serializer=moorage_dot_v1_dot_runner__pb2.SendToolResultRequest.SerializeToString,
                 response_deserializer=moorage_dot_v1_dot_runner__pb2.SendToolResultResponse.FromString,
                 _registered_method=True)
+        self.GetLineage = channel.unary_unary(
+                '/moorage.v1.RunnerService/GetLineage',
+                request_serializer=moorage_dot_v1_dot_runner__pb2.GetLineageRequest.SerializeToString,
+                response_deserializer=moorage_dot_v1_dot_runner__pb2.GetLineageResponse.FromString,
+                _registered_method=True)
+        self.StartTurn = channel.unary_unary(
+                '/moorage.v1.RunnerService/StartTurn',
+                request_serializer=moorage_dot_v1_dot_runner__pb2.StartTurnRequest.SerializeToString,
+                response_deserializer=moorage_dot_v1_dot_runner__pb2.StartTurnResponse.FromString,
+                _registered_method=True)
+        self.GetTurn = channel.unary_unary(
+                '/moorage.v1.RunnerService/GetTurn',
+                request_serializer=moorage_dot_v1_dot_runner__pb2.GetTurnRequest.SerializeToString,
+                response_deserializer=moorage_dot_v1_dot_runner__pb2.GetTurnResponse.FromString,
+                _registered_method=True)
+        self.ListTurns = channel.unary_unary(
+                '/moorage.v1.RunnerService/ListTurns',
+                request_serializer=moorage_dot_v1_dot_runner__pb2.ListTurnsRequest.SerializeToString,
+                response_deserializer=moorage_dot_v1_dot_runner__pb2.ListTurnsResponse.FromString,
+                _registered_method=True)
+        self.StopTurn = channel.unary_unary(
+                '/moorage.v1.RunnerService/StopTurn',
+                request_serializer=moorage_dot_v1_dot_runner__pb2.StopTurnRequest.SerializeToString,
+                response_deserializer=moorage_dot_v1_dot_runner__pb2.StopTurnResponse.FromString,
+                _registered_method=True)
+        self.HoldTurn = channel.unary_unary(
+                '/moorage.v1.RunnerService/HoldTurn',
+                request_serializer=moorage_dot_v1_dot_runner__pb2.HoldTurnRequest.SerializeToString,
+                response_deserializer=moorage_dot_v1_dot_runner__pb2.HoldTurnResponse.FromString,
+                _registered_method=True)
+        self.ResumeTurn = channel.unary_unary(
+                '/moorage.v1.RunnerService/ResumeTurn',
+                request_serializer=moorage_dot_v1_dot_runner__pb2.ResumeTurnRequest.SerializeToString,
+                response_deserializer=moorage_dot_v1_dot_runner__pb2.ResumeTurnResponse.FromString,
+                _registered_method=True)
+        self.ListEvents = channel.unary_unary(
+                '/moorage.v1.RunnerService/ListEvents',
+                request_serializer=moorage_dot_v1_dot_runner__pb2.ListEventsRequest.SerializeToString,
+                response_deserializer=moorage_dot_v1_dot_runner__pb2.ListEventsResponse.FromString,
+                _registered_method=True)
+        self.StreamEvents = channel.unary_stream(
+                '/moorage.v1.RunnerService/StreamEvents',
+                request_serializer=moorage_dot_v1_dot_runner__pb2.StreamEventsRequest.SerializeToString,
+                response_deserializer=moorage_dot_v1_dot_runner__pb2.StreamEventsResponse.FromString,
+                _registered_method=True)
+        self.StreamUsage = channel.unary_stream(
+                '/moorage.v1.RunnerService/StreamUsage',
+                request_serializer=moorage_dot_v1_dot_runner__pb2.StreamUsageRequest.SerializeToString,
+                response_deserializer=moorage_dot_v1_dot_runner__pb2.StreamUsageResponse.FromString,
+                _registered_method=True)
+        self.StreamArtifacts = channel.unary_stream(
+                '/moorage.v1.RunnerService/StreamArtifacts',
+                request_serializer=moorage_dot_v1_dot_runner__pb2.StreamArtifactsRequest.SerializeToString,
+                response_deserializer=moorage_dot_v1_dot_runner__pb2.StreamArtifactsResponse.FromString,
+                _registered_method=True)
 
 
 class RunnerServiceServicer:
@@ -186,6 +241,83 @@ class RunnerServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetLineage(self, request, context):
+        """Tells which call made a file and from which inputs, and the same of those inputs.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def StartTurn(self, request, context):
+        """Starts a turn of the built-in loop, the `inprocess` harness. A conversation has one active turn at most.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetTurn(self, request, context):
+        """Reads a turn, and can wait until it ends or needs someone.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListTurns(self, request, context):
+        """Lists turns, oldest first.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def StopTurn(self, request, context):
+        """Ends a turn in any state, and cancels its calls. Stopping twice, or after the end, is harmless.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def HoldTurn(self, request, context):
+        """Pauses a turn until ResumeTurn. A model call is broken off, and a tool call goes on to its end.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ResumeTurn(self, request, context):
+        """Lets a paused turn go on now.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListEvents(self, request, context):
+        """Reads a page of a conversation's transcript.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def StreamEvents(self, request, context):
+        """Streams the events of a turn or of a conversation from any cursor, with no gaps.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def StreamUsage(self, request, context):
+        """Streams the tenant's usage from any kept cursor, with no gaps.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def StreamArtifacts(self, request, context):
+        """Streams the files that the tenant's finished work left, from any kept cursor, with no gaps.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_RunnerServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -248,6 +380,61 @@ def add_RunnerServiceServicer_to_server(servicer, server):
                     servicer.SendToolResult,
                     request_deserializer=moorage_dot_v1_dot_runner__pb2.SendToolResultRequest.FromString,
                     response_serializer=moorage_dot_v1_dot_runner__pb2.SendToolResultResponse.SerializeToString,
+            ),
+            'GetLineage': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetLineage,
+                    request_deserializer=moorage_dot_v1_dot_runner__pb2.GetLineageRequest.FromString,
+                    response_serializer=moorage_dot_v1_dot_runner__pb2.GetLineageResponse.SerializeToString,
+            ),
+            'StartTurn': grpc.unary_unary_rpc_method_handler(
+                    servicer.StartTurn,
+                    request_deserializer=moorage_dot_v1_dot_runner__pb2.StartTurnRequest.FromString,
+                    response_serializer=moorage_dot_v1_dot_runner__pb2.StartTurnResponse.SerializeToString,
+            ),
+            'GetTurn': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetTurn,
+                    request_deserializer=moorage_dot_v1_dot_runner__pb2.GetTurnRequest.FromString,
+                    response_serializer=moorage_dot_v1_dot_runner__pb2.GetTurnResponse.SerializeToString,
+            ),
+            'ListTurns': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListTurns,
+                    request_deserializer=moorage_dot_v1_dot_runner__pb2.ListTurnsRequest.FromString,
+                    response_serializer=moorage_dot_v1_dot_runner__pb2.ListTurnsResponse.SerializeToString,
+            ),
+            'StopTurn': grpc.unary_unary_rpc_method_handler(
+                    servicer.StopTurn,
+                    request_deserializer=moorage_dot_v1_dot_runner__pb2.StopTurnRequest.FromString,
+                    response_serializer=moorage_dot_v1_dot_runner__pb2.StopTurnResponse.SerializeToString,
+            ),
+            'HoldTurn': grpc.unary_unary_rpc_method_handler(
+                    servicer.HoldTurn,
+                    request_deserializer=moorage_dot_v1_dot_runner__pb2.HoldTurnRequest.FromString,
+                    response_serializer=moorage_dot_v1_dot_runner__pb2.HoldTurnResponse.SerializeToString,
+            ),
+            'ResumeTurn': grpc.unary_unary_rpc_method_handler(
+                    servicer.ResumeTurn,
+                    request_deserializer=moorage_dot_v1_dot_runner__pb2.ResumeTurnRequest.FromString,
+                    response_serializer=moorage_dot_v1_dot_runner__pb2.ResumeTurnResponse.SerializeToString,
+            ),
+            'ListEvents': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListEvents,
+                    request_deserializer=moorage_dot_v1_dot_runner__pb2.ListEventsRequest.FromString,
+                    response_serializer=moorage_dot_v1_dot_runner__pb2.ListEventsResponse.SerializeToString,
+            ),
+            'StreamEvents': grpc.unary_stream_rpc_method_handler(
+                    servicer.StreamEvents,
+                    request_deserializer=moorage_dot_v1_dot_runner__pb2.StreamEventsRequest.FromString,
+                    response_serializer=moorage_dot_v1_dot_runner__pb2.StreamEventsResponse.SerializeToString,
+            ),
+            'StreamUsage': grpc.unary_stream_rpc_method_handler(
+                    servicer.StreamUsage,
+                    request_deserializer=moorage_dot_v1_dot_runner__pb2.StreamUsageRequest.FromString,
+                    response_serializer=moorage_dot_v1_dot_runner__pb2.StreamUsageResponse.SerializeToString,
+            ),
+            'StreamArtifacts': grpc.unary_stream_rpc_method_handler(
+                    servicer.StreamArtifacts,
+                    request_deserializer=moorage_dot_v1_dot_runner__pb2.StreamArtifactsRequest.FromString,
+                    response_serializer=moorage_dot_v1_dot_runner__pb2.StreamArtifactsResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -575,6 +762,303 @@ class RunnerService:
             '/moorage.v1.RunnerService/SendToolResult',
             moorage_dot_v1_dot_runner__pb2.SendToolResultRequest.SerializeToString,
             moorage_dot_v1_dot_runner__pb2.SendToolResultResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetLineage(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/moorage.v1.RunnerService/GetLineage',
+            moorage_dot_v1_dot_runner__pb2.GetLineageRequest.SerializeToString,
+            moorage_dot_v1_dot_runner__pb2.GetLineageResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def StartTurn(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/moorage.v1.RunnerService/StartTurn',
+            moorage_dot_v1_dot_runner__pb2.StartTurnRequest.SerializeToString,
+            moorage_dot_v1_dot_runner__pb2.StartTurnResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetTurn(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/moorage.v1.RunnerService/GetTurn',
+            moorage_dot_v1_dot_runner__pb2.GetTurnRequest.SerializeToString,
+            moorage_dot_v1_dot_runner__pb2.GetTurnResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListTurns(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/moorage.v1.RunnerService/ListTurns',
+            moorage_dot_v1_dot_runner__pb2.ListTurnsRequest.SerializeToString,
+            moorage_dot_v1_dot_runner__pb2.ListTurnsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def StopTurn(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/moorage.v1.RunnerService/StopTurn',
+            moorage_dot_v1_dot_runner__pb2.StopTurnRequest.SerializeToString,
+            moorage_dot_v1_dot_runner__pb2.StopTurnResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def HoldTurn(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/moorage.v1.RunnerService/HoldTurn',
+            moorage_dot_v1_dot_runner__pb2.HoldTurnRequest.SerializeToString,
+            moorage_dot_v1_dot_runner__pb2.HoldTurnResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ResumeTurn(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/moorage.v1.RunnerService/ResumeTurn',
+            moorage_dot_v1_dot_runner__pb2.ResumeTurnRequest.SerializeToString,
+            moorage_dot_v1_dot_runner__pb2.ResumeTurnResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListEvents(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/moorage.v1.RunnerService/ListEvents',
+            moorage_dot_v1_dot_runner__pb2.ListEventsRequest.SerializeToString,
+            moorage_dot_v1_dot_runner__pb2.ListEventsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def StreamEvents(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/moorage.v1.RunnerService/StreamEvents',
+            moorage_dot_v1_dot_runner__pb2.StreamEventsRequest.SerializeToString,
+            moorage_dot_v1_dot_runner__pb2.StreamEventsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def StreamUsage(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/moorage.v1.RunnerService/StreamUsage',
+            moorage_dot_v1_dot_runner__pb2.StreamUsageRequest.SerializeToString,
+            moorage_dot_v1_dot_runner__pb2.StreamUsageResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def StreamArtifacts(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/moorage.v1.RunnerService/StreamArtifacts',
+            moorage_dot_v1_dot_runner__pb2.StreamArtifactsRequest.SerializeToString,
+            moorage_dot_v1_dot_runner__pb2.StreamArtifactsResponse.FromString,
             options,
             channel_credentials,
             insecure,

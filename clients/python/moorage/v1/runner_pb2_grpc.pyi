@@ -59,6 +59,28 @@ class RunnerServiceStub:
     """Ends a call and its command. Cancelling twice, or after the end, is harmless."""
     SendToolResult: _grpc.UnaryUnaryMultiCallable[_runner_pb2.SendToolResultRequest, _runner_pb2.SendToolResultResponse]
     """Answers a call to one of the host's own tools. The first answer stands."""
+    GetLineage: _grpc.UnaryUnaryMultiCallable[_runner_pb2.GetLineageRequest, _runner_pb2.GetLineageResponse]
+    """Tells which call made a file and from which inputs, and the same of those inputs."""
+    StartTurn: _grpc.UnaryUnaryMultiCallable[_runner_pb2.StartTurnRequest, _runner_pb2.StartTurnResponse]
+    """Starts a turn of the built-in loop, the `inprocess` harness. A conversation has one active turn at most."""
+    GetTurn: _grpc.UnaryUnaryMultiCallable[_runner_pb2.GetTurnRequest, _runner_pb2.GetTurnResponse]
+    """Reads a turn, and can wait until it ends or needs someone."""
+    ListTurns: _grpc.UnaryUnaryMultiCallable[_runner_pb2.ListTurnsRequest, _runner_pb2.ListTurnsResponse]
+    """Lists turns, oldest first."""
+    StopTurn: _grpc.UnaryUnaryMultiCallable[_runner_pb2.StopTurnRequest, _runner_pb2.StopTurnResponse]
+    """Ends a turn in any state, and cancels its calls. Stopping twice, or after the end, is harmless."""
+    HoldTurn: _grpc.UnaryUnaryMultiCallable[_runner_pb2.HoldTurnRequest, _runner_pb2.HoldTurnResponse]
+    """Pauses a turn until ResumeTurn. A model call is broken off, and a tool call goes on to its end."""
+    ResumeTurn: _grpc.UnaryUnaryMultiCallable[_runner_pb2.ResumeTurnRequest, _runner_pb2.ResumeTurnResponse]
+    """Lets a paused turn go on now."""
+    ListEvents: _grpc.UnaryUnaryMultiCallable[_runner_pb2.ListEventsRequest, _runner_pb2.ListEventsResponse]
+    """Reads a page of a conversation's transcript."""
+    StreamEvents: _grpc.UnaryStreamMultiCallable[_runner_pb2.StreamEventsRequest, _runner_pb2.StreamEventsResponse]
+    """Streams the events of a turn or of a conversation from any cursor, with no gaps."""
+    StreamUsage: _grpc.UnaryStreamMultiCallable[_runner_pb2.StreamUsageRequest, _runner_pb2.StreamUsageResponse]
+    """Streams the tenant's usage from any kept cursor, with no gaps."""
+    StreamArtifacts: _grpc.UnaryStreamMultiCallable[_runner_pb2.StreamArtifactsRequest, _runner_pb2.StreamArtifactsResponse]
+    """Streams the files that the tenant's finished work left, from any kept cursor, with no gaps."""
 
 @_typing.type_check_only
 class RunnerServiceAsyncStub(RunnerServiceStub):
@@ -91,6 +113,28 @@ class RunnerServiceAsyncStub(RunnerServiceStub):
     """Ends a call and its command. Cancelling twice, or after the end, is harmless."""
     SendToolResult: _aio.UnaryUnaryMultiCallable[_runner_pb2.SendToolResultRequest, _runner_pb2.SendToolResultResponse]  # type: ignore[assignment]
     """Answers a call to one of the host's own tools. The first answer stands."""
+    GetLineage: _aio.UnaryUnaryMultiCallable[_runner_pb2.GetLineageRequest, _runner_pb2.GetLineageResponse]  # type: ignore[assignment]
+    """Tells which call made a file and from which inputs, and the same of those inputs."""
+    StartTurn: _aio.UnaryUnaryMultiCallable[_runner_pb2.StartTurnRequest, _runner_pb2.StartTurnResponse]  # type: ignore[assignment]
+    """Starts a turn of the built-in loop, the `inprocess` harness. A conversation has one active turn at most."""
+    GetTurn: _aio.UnaryUnaryMultiCallable[_runner_pb2.GetTurnRequest, _runner_pb2.GetTurnResponse]  # type: ignore[assignment]
+    """Reads a turn, and can wait until it ends or needs someone."""
+    ListTurns: _aio.UnaryUnaryMultiCallable[_runner_pb2.ListTurnsRequest, _runner_pb2.ListTurnsResponse]  # type: ignore[assignment]
+    """Lists turns, oldest first."""
+    StopTurn: _aio.UnaryUnaryMultiCallable[_runner_pb2.StopTurnRequest, _runner_pb2.StopTurnResponse]  # type: ignore[assignment]
+    """Ends a turn in any state, and cancels its calls. Stopping twice, or after the end, is harmless."""
+    HoldTurn: _aio.UnaryUnaryMultiCallable[_runner_pb2.HoldTurnRequest, _runner_pb2.HoldTurnResponse]  # type: ignore[assignment]
+    """Pauses a turn until ResumeTurn. A model call is broken off, and a tool call goes on to its end."""
+    ResumeTurn: _aio.UnaryUnaryMultiCallable[_runner_pb2.ResumeTurnRequest, _runner_pb2.ResumeTurnResponse]  # type: ignore[assignment]
+    """Lets a paused turn go on now."""
+    ListEvents: _aio.UnaryUnaryMultiCallable[_runner_pb2.ListEventsRequest, _runner_pb2.ListEventsResponse]  # type: ignore[assignment]
+    """Reads a page of a conversation's transcript."""
+    StreamEvents: _aio.UnaryStreamMultiCallable[_runner_pb2.StreamEventsRequest, _runner_pb2.StreamEventsResponse]  # type: ignore[assignment]
+    """Streams the events of a turn or of a conversation from any cursor, with no gaps."""
+    StreamUsage: _aio.UnaryStreamMultiCallable[_runner_pb2.StreamUsageRequest, _runner_pb2.StreamUsageResponse]  # type: ignore[assignment]
+    """Streams the tenant's usage from any kept cursor, with no gaps."""
+    StreamArtifacts: _aio.UnaryStreamMultiCallable[_runner_pb2.StreamArtifactsRequest, _runner_pb2.StreamArtifactsResponse]  # type: ignore[assignment]
+    """Streams the files that the tenant's finished work left, from any kept cursor, with no gaps."""
 
 class RunnerServiceServicer(metaclass=_abc_1.ABCMeta):
     """Conversations: their attachments and tools, and the agents that work in them."""
@@ -192,5 +236,93 @@ class RunnerServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_runner_pb2.SendToolResultResponse, _abc.Awaitable[_runner_pb2.SendToolResultResponse]]:
         """Answers a call to one of the host's own tools. The first answer stands."""
+
+    @_abc_1.abstractmethod
+    def GetLineage(
+        self,
+        request: _runner_pb2.GetLineageRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_runner_pb2.GetLineageResponse, _abc.Awaitable[_runner_pb2.GetLineageResponse]]:
+        """Tells which call made a file and from which inputs, and the same of those inputs."""
+
+    @_abc_1.abstractmethod
+    def StartTurn(
+        self,
+        request: _runner_pb2.StartTurnRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_runner_pb2.StartTurnResponse, _abc.Awaitable[_runner_pb2.StartTurnResponse]]:
+        """Starts a turn of the built-in loop, the `inprocess` harness. A conversation has one active turn at most."""
+
+    @_abc_1.abstractmethod
+    def GetTurn(
+        self,
+        request: _runner_pb2.GetTurnRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_runner_pb2.GetTurnResponse, _abc.Awaitable[_runner_pb2.GetTurnResponse]]:
+        """Reads a turn, and can wait until it ends or needs someone."""
+
+    @_abc_1.abstractmethod
+    def ListTurns(
+        self,
+        request: _runner_pb2.ListTurnsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_runner_pb2.ListTurnsResponse, _abc.Awaitable[_runner_pb2.ListTurnsResponse]]:
+        """Lists turns, oldest first."""
+
+    @_abc_1.abstractmethod
+    def StopTurn(
+        self,
+        request: _runner_pb2.StopTurnRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_runner_pb2.StopTurnResponse, _abc.Awaitable[_runner_pb2.StopTurnResponse]]:
+        """Ends a turn in any state, and cancels its calls. Stopping twice, or after the end, is harmless."""
+
+    @_abc_1.abstractmethod
+    def HoldTurn(
+        self,
+        request: _runner_pb2.HoldTurnRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_runner_pb2.HoldTurnResponse, _abc.Awaitable[_runner_pb2.HoldTurnResponse]]:
+        """Pauses a turn until ResumeTurn. A model call is broken off, and a tool call goes on to its end."""
+
+    @_abc_1.abstractmethod
+    def ResumeTurn(
+        self,
+        request: _runner_pb2.ResumeTurnRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_runner_pb2.ResumeTurnResponse, _abc.Awaitable[_runner_pb2.ResumeTurnResponse]]:
+        """Lets a paused turn go on now."""
+
+    @_abc_1.abstractmethod
+    def ListEvents(
+        self,
+        request: _runner_pb2.ListEventsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_runner_pb2.ListEventsResponse, _abc.Awaitable[_runner_pb2.ListEventsResponse]]:
+        """Reads a page of a conversation's transcript."""
+
+    @_abc_1.abstractmethod
+    def StreamEvents(
+        self,
+        request: _runner_pb2.StreamEventsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_runner_pb2.StreamEventsResponse], _abc.AsyncIterator[_runner_pb2.StreamEventsResponse]]:
+        """Streams the events of a turn or of a conversation from any cursor, with no gaps."""
+
+    @_abc_1.abstractmethod
+    def StreamUsage(
+        self,
+        request: _runner_pb2.StreamUsageRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_runner_pb2.StreamUsageResponse], _abc.AsyncIterator[_runner_pb2.StreamUsageResponse]]:
+        """Streams the tenant's usage from any kept cursor, with no gaps."""
+
+    @_abc_1.abstractmethod
+    def StreamArtifacts(
+        self,
+        request: _runner_pb2.StreamArtifactsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_runner_pb2.StreamArtifactsResponse], _abc.AsyncIterator[_runner_pb2.StreamArtifactsResponse]]:
+        """Streams the files that the tenant's finished work left, from any kept cursor, with no gaps."""
 
 def add_RunnerServiceServicer_to_server(servicer: RunnerServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -26,3 +26,9 @@ def after(token: str) -> tuple[float, str]:
     except (ValueError, TypeError, AttributeError, OverflowError, RecursionError):
         pass
     raise InvalidArgument("INVALID_PAGE_TOKEN", "page_token is not one that this call gave")
+
+
+def check_cursor(cursor: int) -> int:
+    if cursor < 0:
+        raise InvalidArgument("INVALID_CURSOR", "a cursor cannot be negative")
+    return cursor

@@ -6,7 +6,7 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from moorage.v1 import runner_pb2 as pb
-from moorage_server.api.context import timestamp
+from moorage_server.api.context import path_fields, timestamp
 from moorage_server.api.sandbox_messages import parse_size, parse_spec, size_message, spec_message
 from moorage_server.db.tables.runner import AttachmentRow, CallRow
 from moorage_server.errors import InvalidArgument
@@ -16,6 +16,7 @@ from moorage_server.runner.models import Abilities
 from moorage_server.runner.prompt import system_prompt
 from moorage_server.runner.results import Result
 from moorage_server.runner.spec import Conversation, ConversationSpec, ToolSpec
+from moorage_server.runner.status import Status
 from moorage_server.workspace.paths import as_bytes, show_path
 
 
@@ -117,3 +118,16 @@ def _result_message(result: Result) -> pb.ToolResult:
         message.media.path = show_path(as_bytes(media.path))
         message.media.media_type, message.media.for_model = media.media_type, media.for_model
     return message
+
+
+def version_message(version: tuple[bytes, int]) -> pb.FileVersion:
+    return pb.FileVersion(**path_fields(version[0]), revision=version[1])
+
+
+def status_message(status: Status) -> pb.WorkStatus:
+    return pb.WorkStatus(
+        state=pb.WorkState.Value(f"WORK_STATE_{status.state.upper()}"),
+        reason=status.reason,
+        detail=status.detail,
+        retry_time=timestamp(status.retry_at),
+    )

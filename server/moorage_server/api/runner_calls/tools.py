@@ -3,8 +3,9 @@
 from moorage.v1 import runner_pb2 as pb
 from moorage_server.api.context import Context, caller, page_size, seconds
 from moorage_server.api.runner_calls.base import RunnerCalls, after, token_after
-from moorage_server.api.runner_calls.messages import call_message, tool_message
+from moorage_server.api.runner_calls.messages import call_message, tool_message, version_message
 from moorage_server.db.tables.runner import CallRow, CallState
+from moorage_server.runner.lineage import Origin, trace
 from moorage_server.runner.results import MAX_MEDIA_BYTES, Result
 from moorage_server.runner.spec import ConversationSpec
 
@@ -66,3 +67,22 @@ class ToolCalls(RunnerCalls):
         result = Result(request.text, request.is_error)
         call = await self._runner.calls.answer(caller(), request.conversation_id, request.call_id, result)
         return pb.SendToolResultResponse(call=call_message(call))
+
+    async def GetLineage(self, request: pb.GetLineageRequest, context: Context) -> pb.GetLineageResponse:
+        workspace = await self._runner.workspaces.get(caller(), request.workspace)
+        origins, truncated = await trace(self._runner.database, workspace, request.path, request.revision)
+        return pb.GetLineageResponse(origins=map(_origin_message, origins), truncated=truncated)
+
+
+def _origin_message(origin: Origin) -> pb.Origin:
+    message = pb.Origin(
+        file=version_message(origin.file),
+        written_revision=origin.written_revision,
+        attachment_id=origin.attachment_id,
+        inputs=map(version_message, origin.inputs),
+        context=map(version_message, origin.context),
+        incomplete=origin.incomplete,
+    )
+    if call := origin.call:
+        message.conversation_id, message.call_id, message.tool = call.conversation_id, call.id, call.name
+    return message

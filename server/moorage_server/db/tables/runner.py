@@ -32,6 +32,20 @@ class CallState(enum.StrEnum):
     FINISHED = "finished"
 
 
+class WorkState(enum.StrEnum):
+    PENDING = "pending"
+    RUNNING = "running"
+    WAITING = "waiting"
+    PAUSED = "paused"
+    COMPLETED = "completed"
+    FAILED = "failed"
+    STOPPED = "stopped"
+    SKIPPED = "skipped"
+
+
+ACTIVE = (WorkState.RUNNING, WorkState.WAITING, WorkState.PAUSED)
+
+
 class JobRow(SQLModel, table=True):
     """Something that a replica must carry on with. It exists only while there is something to do."""
 
@@ -119,6 +133,8 @@ class CallRow(SQLModel, table=True):
     sandbox_id: str = ""
     """Set for good before its command is submitted."""
     result: dict[str, Any] | None = Field(default=None, sa_type=JSON)
+    written: list[tuple[str, int]] = Field(default_factory=list, sa_type=JSON)
+    """By file tools: each is a path in hexadecimal, and a revision. A command's are its exec's changes."""
     created_at: float
     finished_at: float | None = None
 
@@ -135,7 +151,7 @@ class CallOutputRow(SQLModel, table=True):
 
 
 class CallReadsRow(SQLModel, table=True):
-    """The files that a call read. Its writes are in the workspace's log."""
+    """The files that a call read."""
 
     __tablename__ = "tool_reads"
 
@@ -145,3 +161,50 @@ class CallReadsRow(SQLModel, table=True):
     files: list[tuple[str, int]] = Field(sa_type=JSON)
     """Each is a path in hexadecimal, and a revision."""
     incomplete: bool
+
+
+class WorkRow(SQLModel):
+    """The columns of a status."""
+
+    state: str
+    reason: str = ""
+    detail: str = ""
+    retry_at: float | None = None
+
+
+class TurnRow(WorkRow, table=True):
+    __tablename__ = "turn"
+    __table_args__ = (Index("ix_turn_listing", "tenant", "created_at"),)
+
+    id: str = Field(primary_key=True)
+    tenant: str
+    workspace_id: str
+    conversation_id: str = Field(index=True)
+    work: dict[str, Any] = Field(sa_type=JSON)
+    """What the host's seams are told of it."""
+    opening: int = Field(sa_type=BigInteger)
+    """The number of its first event."""
+    closing: int | None = Field(default=None, sa_type=BigInteger)
+    last_response: int | None = Field(default=None, sa_type=BigInteger)
+    max_rounds: int
+    max_tokens: int = Field(sa_type=BigInteger)
+    rounds: int = 0
+    retries: int = 0
+    """Since the last response."""
+    usage: dict[str, Any] = Field(default_factory=dict, sa_type=JSON)
+    settled: bool = False
+    """Whether its artifacts are registered and its last charge is made."""
+    created_at: float
+    finished_at: float | None = None
+
+
+class LedgerRow(SQLModel, table=True):
+    """An entry of a tenant's usage or artifacts. It outlives its conversation."""
+
+    __tablename__ = "ledger"
+
+    tenant: str = Field(primary_key=True)
+    stream: str = Field(primary_key=True)
+    number: int = Field(primary_key=True, sa_type=BigInteger)
+    data: dict[str, Any] = Field(sa_type=JSON)
+    created_at: float = Field(index=True)

@@ -16,12 +16,10 @@ from moorage_server.runner.attachments.media import HEAD_BYTES, media_type
 from moorage_server.runner.attachments.native import NativeCheck
 from moorage_server.runner.models import Model
 from moorage_server.runner.settings import RunnerSettings
+from moorage_server.runner.text import one_line
 from moorage_server.workspace.entries import Entry
 from moorage_server.workspace.operations import Write
-from moorage_server.workspace.paths import show_path
 from moorage_server.workspace.workspace import Workspace
-
-_RECORDED_CHARACTERS = 500
 
 
 @dataclass(frozen=True, slots=True)
@@ -136,7 +134,7 @@ class Deliveries:
             workspace_id=target.workspace.id,
             id=header.id or new_id("att"),
             conversation_id=target.conversation_id,
-            name=_one_line(header.name),
+            name=one_line(header.name),
             require_native=header.require_native,
             outcome=Outcome.FAILED,
             reason=Reason.NOT_WRITTEN,
@@ -151,10 +149,10 @@ class Deliveries:
         try:
             await self._write(target, record, names.working_path(record.id, header.name), body)
         except _SourceFailed as error:
-            record.reason, record.detail = Reason.UNREADABLE, _one_line(str(error))
+            record.reason, record.detail = Reason.UNREADABLE, one_line(str(error))
         except Failure as error:
             await body.drain()
-            record.detail = _one_line(error.message)
+            record.detail = one_line(error.message)
         return _unless_taken(await self._database.write(lambda session: _store(session, record)), record)
 
     async def _write(self, target: Target, record: AttachmentRow, path: str, body: _Body) -> None:
@@ -163,7 +161,7 @@ class Deliveries:
         verdict = await self._native.judge(target.workspace, entry, kind, target.model)
         record.path, record.revision, record.media_type = path, revision, kind
         record.size, record.sha256 = entry.size, entry.sha256.hex()
-        record.reason, record.detail, record.pages = verdict.reason, _one_line(verdict.detail), verdict.pages
+        record.reason, record.detail, record.pages = verdict.reason, one_line(verdict.detail), verdict.pages
         record.outcome = outcome_for(verdict.reason, record.require_native)
 
     async def page(
@@ -222,10 +220,6 @@ def _unless_taken(stored: AttachmentRow, asked: AttachmentRow) -> AttachmentRow:
     detail = f"the id {asked.id!r} was used for a delivery to another conversation in this workspace"
     asked.outcome, asked.reason, asked.detail, asked.path = Outcome.FAILED, Reason.NOT_WRITTEN, detail, ""
     return asked
-
-
-def _one_line(text: str) -> str:
-    return text and show_path(text[:_RECORDED_CHARACTERS].encode())
 
 
 def _too_large(name: str, limit: int) -> InvalidArgument:

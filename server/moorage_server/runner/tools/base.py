@@ -54,7 +54,9 @@ class Invocation:
     """Ties the call to a sandbox for good. Only after that may its command be submitted."""
     ask_host: Callable[[int, str, str], Awaitable[Result]]
     """Makes the call's nth call to a host's tool, given the name and the arguments."""
-    reads: Reads = field(default_factory=Reads)
+    reads: Reads
+    written: dict[bytes, int]
+    """What file tools wrote, each with its revision."""
 
 
 @dataclass(frozen=True)
@@ -103,4 +105,4 @@ def workspace_path(path: str) -> str:
 
 def is_outage(error: Failure) -> bool:
     """Whether it is nothing that a model could act on, so that the call is tried again instead."""
-    return error.reason in ("STORE_UNAVAILABLE", "DATABASE_UNAVAILABLE")
+    return error.reason in ("STORE_UNAVAILABLE", "DATABASE_UNAVAILABLE", "HOST_UNAVAILABLE")

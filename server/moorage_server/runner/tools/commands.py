@@ -14,6 +14,7 @@ from moorage_server.errors import AlreadyExists, NotFound
 from moorage_server.lease.acquisition import LeaseRequest
 from moorage_server.lease.budget import Size
 from moorage_server.lease.leases import Leases
+from moorage_server.runner.host import Host
 from moorage_server.runner.results import Result
 from moorage_server.runner.settings import RunnerSettings
 from moorage_server.runner.tools.base import MAX_READS, Arguments, Invocation, Tool
@@ -55,7 +56,10 @@ class ReleaseSandbox(Arguments):
 
 
 class CommandTools:
-    def __init__(self, leases: Leases, execs: Execs, outputs: Outputs, settings: RunnerSettings) -> None:
+    def __init__(
+        self, leases: Leases, execs: Execs, outputs: Outputs, host: Host, settings: RunnerSettings
+    ) -> None:
+        self._host = host
         self._leases = leases
         self._execs = execs
         self._outputs = outputs
@@ -77,7 +81,8 @@ class CommandTools:
     async def _new_lease(self, invocation: Invocation, size: Size) -> LeaseRow:
         conversation = invocation.conversation
         await invocation.workspace.head()  # acquiring would make a deleted workspace again, empty
-        asked = LeaseRequest(conversation.spec.sandbox, conversation.id, size, owner=conversation.id)
+        labels = await self._host.labels(conversation.work_of(invocation.call))
+        asked = LeaseRequest(conversation.spec.sandbox, conversation.id, size, labels, owner=conversation.id)
         return _check_owned(invocation, (await self._leases.acquire(conversation.caller, asked)).lease)
 
     async def _acquire(self, invocation: Invocation, arguments: AcquireSandbox) -> Result:

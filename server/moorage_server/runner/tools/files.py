@@ -68,7 +68,7 @@ class FileTools:
         if entry := edited.committed.entry:
             invocation.reads.add(entry.path, edited.committed.revision - 1)
         count = edited.replacements
-        return _written(edited.committed, f"Made {count} replacement{'s' * (count != 1)} in")
+        return _written(invocation, edited.committed, f"Made {count} replacement{'s' * (count != 1)} in")
 
 
 async def _write_file(invocation: Invocation, arguments: WriteFile) -> Result:
@@ -76,11 +76,12 @@ async def _write_file(invocation: Invocation, arguments: WriteFile) -> Result:
     committed = await invocation.workspace.write(
         workspace_path(arguments.path), data, request_id=invocation.request_id
     )
-    return _written(committed, f"Wrote {len(data)} bytes to")
+    return _written(invocation, committed, f"Wrote {len(data)} bytes to")
 
 
-def _written(committed: Committed, deed: str) -> Result:
+def _written(invocation: Invocation, committed: Committed, deed: str) -> Result:
     assert committed.entry is not None
+    invocation.written[committed.entry.path] = committed.revision
     facts = file_facts(committed.entry) | {"revision": committed.revision}
     return Result(f"{deed} {quote_path(committed.entry.path)}.", facts=facts)
 

@@ -1,0 +1,59 @@
+"""`moorage work`."""
+
+from typing import TYPE_CHECKING
+
+import click
+
+from moorage.cli.common import connect, json_option, print_json, print_table
+
+if TYPE_CHECKING:
+    from moorage.sync.turn import Turn
+
+
+@click.group()
+def work() -> None:
+    """List, stop, hold and resume what agents are doing.
+
+    \b
+    Examples:
+      moorage work list
+      moorage work resume turn-5d41402abc4b2a76b971
+    """
+
+
+@work.command("list")
+@click.option("--all", "everything", is_flag=True, help="Include work that has ended.")
+@json_option
+def list_(everything: bool, as_json: bool) -> None:
+    """List active turns, oldest first."""
+    found = connect().turns(active_only=not everything)
+    if as_json:
+        print_json(found)
+        return
+    rows = [(item.id, item.status.state, item.status.reason, item.create_time) for item in found]
+    print_table(("ID", "STATE", "REASON", "STARTED"), rows)
+
+
+def _find(work_id: str) -> "Turn":
+    return connect().turn(work_id)
+
+
+@work.command()
+@click.argument("work_id", metavar="ID")
+def stop(work_id: str) -> None:
+    """End work, in any state."""
+    click.echo(_find(work_id).stop().status.state)
+
+
+@work.command()
+@click.argument("work_id", metavar="ID")
+def hold(work_id: str) -> None:
+    """Pause work until it is resumed."""
+    click.echo(_find(work_id).hold().status.state)
+
+
+@work.command()
+@click.argument("work_id", metavar="ID")
+def resume(work_id: str) -> None:
+    """Let paused work go on now."""
+    click.echo(_find(work_id).resume().status.state)

@@ -1,0 +1,73 @@
+# Generated from moorage/aio/turn.py by scripts/generate. Do not edit.
+"""The handle of a turn."""
+
+import contextlib
+import math
+import time
+from collections.abc import Generator, Iterator
+
+from moorage import _wire
+from moorage.sync.transport import Transport
+from moorage.turns import Event, TurnInfo
+from moorage.v1 import runner_pb2 as pb
+from moorage.v1.runner_pb2_grpc import RunnerServiceStub
+
+_LONG_POLL_SECONDS = 30.0
+
+
+class Turn:
+    def __init__(self, transport: Transport, turn: pb.Turn) -> None:
+        self._transport = transport
+        self._rpc = RunnerServiceStub(transport.channel)
+        self.id = turn.id
+        self.conversation_id = turn.conversation_id
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.id}>"
+
+    def info(self) -> TurnInfo:
+        return self.wait(0)
+
+    def wait(self, timeout: float | None = None) -> TurnInfo:
+        """The turn once it has ended or needs someone, or as it is after `timeout` seconds."""
+        for seconds in long_polls(timeout):
+            request = pb.GetTurnRequest(turn_id=self.id, wait=_wire.duration(seconds))
+            info = TurnInfo.of((self._transport.call(self._rpc.GetTurn, request, wait=seconds)).turn)
+            if not info.status.goes_on_alone:
+                break
+        return info
+
+    def events(self, after: int = 0) -> Generator[Event, None, None]:
+        """Its events after that cursor, across lost connections, up to the status that ends it."""
+        return follow(self._transport, pb.StreamEventsRequest(turn_id=self.id, after=after))
+
+    def stop(self) -> TurnInfo:
+        return TurnInfo.of(
+            (self._transport.call(self._rpc.StopTurn, pb.StopTurnRequest(turn_id=self.id))).turn
+        )
+
+    def hold(self) -> TurnInfo:
+        return TurnInfo.of(
+            (self._transport.call(self._rpc.HoldTurn, pb.HoldTurnRequest(turn_id=self.id))).turn
+        )
+
+    def resume(self) -> TurnInfo:
+        request = pb.ResumeTurnRequest(turn_id=self.id)
+        return TurnInfo.of((self._transport.call(self._rpc.ResumeTurn, request)).turn)
+
+
+def long_polls(timeout: float | None) -> Iterator[float]:
+    """The waits that add up to `timeout`. There is always one."""
+    deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+    while (left := deadline - time.monotonic()) > _LONG_POLL_SECONDS:
+        yield _LONG_POLL_SECONDS
+    yield max(0, left)
+
+
+def follow(transport: Transport, request: pb.StreamEventsRequest) -> Generator[Event, None, None]:
+    method = RunnerServiceStub(transport.channel).StreamEvents
+    with contextlib.closing(transport.stream(method, lambda: request)) as pages:
+        for page in pages:
+            for event in page.events:
+                request.after = event.cursor
+                yield Event.of(event)

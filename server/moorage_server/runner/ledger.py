@@ -1,0 +1,113 @@
+"""Each tenant's usage and artifacts, as numbered records. They are written with the step that they tell of."""
+
+import enum
+from collections.abc import AsyncGenerator, Sequence
+from dataclasses import asdict
+
+from sqlalchemy.orm import aliased
+from sqlmodel import Session, col, delete, func, select
+
+from moorage_server.clock import Clock
+from moorage_server.db.database import Database, notify
+from moorage_server.db.dialects import lock
+from moorage_server.db.tables.runner import LedgerRow
+from moorage_server.errors import OutOfRange
+from moorage_server.runner import jobs
+from moorage_server.runner.host import Host
+from moorage_server.runner.jobs import Claim, JobKind
+from moorage_server.runner.seams import Usage, Work, WrittenFile
+
+_PAGE_ROWS = 200
+
+
+class Stream(enum.StrEnum):
+    """The values are stored."""
+
+    USAGE = "usage"
+    ARTIFACTS = "artifacts"
+
+
+class Ledger:
+    def __init__(self, database: Database, host: Host, retention_seconds: float, clock: Clock) -> None:
+        self._database = database
+        self._host = host
+        self._retention_seconds = retention_seconds
+        self._clock = clock
+
+    def add_usage(self, session: Session, work: Work, usage: Usage) -> None:
+        self._append(session, Stream.USAGE, work, [usage], self._host.seams.record_usage is not None)
+
+    def add_artifacts(self, session: Session, work: Work, files: Sequence[WrittenFile]) -> None:
+        if files:
+            self._append(
+                session, Stream.ARTIFACTS, work, files, self._host.seams.register_artifact is not None
+            )
+
+    def _append(
+        self,
+        session: Session,
+        stream: Stream,
+        work: Work,
+        items: Sequence[Usage | WrittenFile],
+        tell_host: bool,
+    ) -> None:
+        topic = _topic(work.tenant, stream)
+        lock(session, topic)  # so that numbers become visible in order, and a reader skips none
+        last = select(func.max(LedgerRow.number)).where(
+            LedgerRow.tenant == work.tenant, LedgerRow.stream == stream
+        )
+        for number, item in enumerate(items, (session.exec(last).one() or 0) + 1):
+            data = {"work": asdict(work), "item": asdict(item)}
+            session.add(
+                LedgerRow(
+                    tenant=work.tenant, stream=stream, number=number, data=data, created_at=self._clock()
+                )
+            )
+            if tell_host:
+                jobs.schedule(session, JobKind.LEDGER_NOTICE, f"{stream}/{number}/{work.tenant}")
+        notify(session, topic)
+
+    async def read(
+        self, tenant: str, stream: Stream, after: int, follow: bool
+    ) -> AsyncGenerator[Sequence[LedgerRow]]:
+        records = select(LedgerRow).where(LedgerRow.tenant == tenant, LedgerRow.stream == stream)
+
+        def page(session: Session) -> Sequence[LedgerRow]:
+            query = records.where(LedgerRow.number > after).order_by(col(LedgerRow.number))
+            return session.exec(query.limit(_PAGE_ROWS)).all()
+
+        while rows := await self._database.read_until(
+            page, bool, _topic(tenant, stream), None if follow else 0
+        ):
+            if after and rows[0].number != after + 1:
+                raise OutOfRange("CURSOR_EXPIRED", f"the oldest record that is kept is {rows[0].number}")
+            yield rows
+            after = rows[-1].number
+
+    async def tell_host(self, claim: Claim) -> None:
+        stream, number, tenant = claim.target.split("/", 2)
+        row = await self._database.read(lambda session: session.get(LedgerRow, (tenant, stream, int(number))))
+        if row is None:
+            return
+        seams, work = self._host.seams, Work(**row.data["work"])
+        if stream == Stream.USAGE and seams.record_usage:
+            async with self._host.calling("record_usage"):
+                await seams.record_usage(work, Usage(**row.data["item"]), row.number)
+        elif stream == Stream.ARTIFACTS and seams.register_artifact:
+            async with self._host.calling("register_artifact"):
+                await seams.register_artifact(work, WrittenFile(**row.data["item"]), row.number)
+
+    def expire(self, session: Session) -> None:
+        """The newest record stays, because the next number follows from it."""
+        later = aliased(LedgerRow)
+        newer = select(later.number).where(
+            later.tenant == LedgerRow.tenant,
+            later.stream == LedgerRow.stream,
+            later.number > LedgerRow.number,
+        )
+        old = col(LedgerRow.created_at) < self._clock() - self._retention_seconds
+        session.exec(delete(LedgerRow).where(old, newer.exists()))
+
+
+def _topic(tenant: str, stream: Stream) -> str:
+    return f"ledger:{stream}:{tenant}"

@@ -1,0 +1,64 @@
+"""A request to a model and what can come of it, in terms that need no provider's SDK."""
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from moorage_server.runner.models import Model
+from moorage_server.runner.seams import Usage
+from moorage_server.runner.spec import ToolSpec
+from moorage_server.runner.turns.history import Asked, FileKey, History
+
+
+@dataclass(frozen=True, slots=True)
+class Prompt:
+    model: Model
+    system: str
+    tools: Sequence[ToolSpec]
+    history: History
+    files: Mapping[FileKey, tuple[bytes, str]]
+    """Those that go natively, each with its media type."""
+    headers: Mapping[str, str]
+    withheld: frozenset[FileKey] = frozenset()
+    """Those that are left out to see whether it is they that the provider refuses."""
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    text: str
+    calls: Sequence[Asked]
+    message: Any
+    usage: Usage
+    cut_short: bool
+
+
+OnText = Callable[[str], Awaitable[None]]
+
+
+class Setback(Exception):
+    """Why the turn cannot go on. This kind fails it."""
+
+    def __init__(self, reason: str, detail: str) -> None:
+        super().__init__(detail)
+        self.reason = reason
+        self.detail = detail
+
+
+class Rejected(Setback):
+    """The provider does not take this request, but may take it without some of its files."""
+
+
+class TooLong(Rejected):
+    """The provider may take it with a shorter history."""
+
+
+class NeedsRepair(Setback):
+    """The turn pauses until someone resumes it."""
+
+
+class Passing(Setback):
+    """The turn pauses, and tries again by itself."""
+
+    def __init__(self, reason: str, detail: str, retry_after: float | None = None) -> None:
+        super().__init__(reason, detail)
+        self.retry_after = retry_after

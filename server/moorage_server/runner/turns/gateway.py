@@ -1,0 +1,68 @@
+"""The way to the models. Their SDKs load at the first turn, so a server that runs none never pays for them."""
+
+import asyncio
+import contextlib
+import importlib
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from moorage_server.runner.attachments.media import PDF
+from moorage_server.runner.models import Model
+from moorage_server.runner.turns.exchange import NeedsRepair, OnText, Prompt, Reply
+from moorage_server.runner.turns.history import FileKey, Round
+
+_USUAL_VARIABLES = {
+    "openai": ("OPENAI_API_KEY",),
+    "anthropic": ("ANTHROPIC_API_KEY",),
+    "google": ("GEMINI_API_KEY", "GOOGLE_API_KEY"),
+}
+_NO_KEY = "no-key-is-needed"
+_TRIED_ALONE = 4
+
+
+async def ask(prompt: Prompt, timeout: float, on_text: OnText) -> Reply:
+    key = await asyncio.to_thread(_key, prompt.model)
+    os.environ.setdefault("PYDANTIC_AI_NO_VERSION_CHECK", "1")
+    try:
+        await asyncio.to_thread(importlib.import_module, "moorage_server.runner.turns.providers")
+        from moorage_server.runner.turns import providers
+
+        return await providers.ask(prompt, key, timeout, on_text)
+    except ImportError as error:
+        raise NeedsRepair("MODELS_NOT_INSTALLED", "install moorage[models] on the server") from error
+
+
+def _key(model: Model) -> str:
+    settings = model.settings
+    if settings.api_key_file:
+        cure = f"put it in the api_key_file of model {model.name!r}"
+        with contextlib.suppress(OSError, UnicodeError):
+            if key := Path(settings.api_key_file).read_text(encoding="utf-8-sig").strip():
+                return key
+    elif settings.base_url and not settings.api_key_variable:
+        return _NO_KEY  # a provider's own key must not go to another's server
+    else:
+        names = (
+            (settings.api_key_variable,) if settings.api_key_variable else _USUAL_VARIABLES[settings.provider]
+        )
+        cure = f"start the server with {names[0]} set"
+        for name in names:
+            if key := os.environ.get(name, "").strip():
+                return key
+    raise NeedsRepair("CREDENTIAL_MISSING", f"the server has no key for the model: {cure}, then resume")
+
+
+def fallbacks(prompt: Prompt) -> Iterator[Prompt]:
+    """After a rejection: the prompt without more and more of its native files, the likeliest culprits first."""
+    answered = max((item.number for item in prompt.history.items if isinstance(item, Round)), default=0)
+    new = [key for item in prompt.history.items if item.number >= answered for key, _ in item.files()]
+    new = [key for key in new if key in prompt.files]
+    pdfs = [key for key in new if prompt.files[key][1] == PDF]
+    singles: list[list[FileKey]] = [[key] for key in new] if len(new) <= _TRIED_ALONE else []
+    tried: set[frozenset[FileKey]] = {frozenset()}
+    for suspects in map(frozenset, (*singles, pdfs, set(new) - set(pdfs), new, prompt.files)):
+        if suspects not in tried:
+            tried.add(suspects)
+            yield replace(prompt, withheld=suspects)
