@@ -4,6 +4,7 @@ Each test first makes sure that the limit holds, since it would otherwise press 
 """
 
 import os
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -48,16 +49,17 @@ async def test_a_memory_hog_ends_and_nothing_else_does(new_box):
 
 async def test_many_small_hogs_die_before_the_guest(new_box):
     if box := await limited(new_box, Limit.MEMORY, memory_mb=32):
-        hog = "(held=$(head -c 2000000 /dev/zero | tr '\\0' x); sleep 1000) &"
-        await box.start(f"sleep .2; for n in $(seq 40); do {hog} done; wait")
+        # Each holds its block, which is smaller than the guest, for as long as the pipe is full.
+        hog = "dd if=/dev/zero bs=4M count=1 &"
+        hogs = await box.start(f"sleep .2; (for n in $(seq 24); do {hog} done; wait) | sleep 1000")
         events = Path(box.record.memory_events)
 
         async def some_were_killed():
             return "oom_kill 0" not in events.read_text()
 
         await eventually(some_were_killed)
-        await box.guest.cancel("exec-1")
-        await box.finish("exec-1")
+        await box.guest.cancel(hogs)
+        await box.finish(hogs)
         assert await box.sh("echo alive") == "alive\n"
 
 
@@ -113,8 +115,15 @@ os.execvp('sh', ['sh', '-c', 'head -c 99999999 /dev/zero > /tmp/rest'])"""
     assert len(await box.commit()) == 9000
 
 
-async def test_a_scratch_volume_holds_more_than_memory_and_leaves_nothing(new_box, tmp_path):
-    box = await new_box({"scratch_directory": str(tmp_path)}, memory_mb=32, disk_mb=128, read_only=(b"ref",))
+@pytest.fixture
+def scratch():
+    # Not under /tmp, which may itself be in memory.
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as path:
+        yield Path(path)
+
+
+async def test_a_scratch_volume_holds_more_than_memory_and_leaves_nothing(scratch, new_box):
+    box = await new_box({"scratch_directory": str(scratch)}, memory_mb=32, disk_mb=128, read_only=(b"ref",))
     await box.sh(
         "head -c 90000000 /dev/zero > /tmp/big; mkdir shut; echo x > shut/f; chmod 0 shut; ! touch ref/x"
     )
@@ -125,7 +134,7 @@ async def test_a_scratch_volume_holds_more_than_memory_and_leaves_nothing(new_bo
     if Limit.DISK not in box.machine.unenforced:
         assert (await box.run("head -c 90000000 /dev/zero > more")).result.cause is Cause.DISK_FULL
     await box.provider.stop(box.machine.id)
-    assert list(tmp_path.iterdir()) == []
+    assert list(scratch.iterdir()) == []
 
 
 async def test_limits_that_are_not_enforced_are_named_or_refused(new_box):

@@ -5,12 +5,12 @@ import os
 import select
 import signal
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from moorage_server.guest import linux
 
-_FILE = "record.json"
+_FILE = "record.jsonl"
 _EXIT_PATIENCE_SECONDS = 30
 
 
@@ -30,17 +30,18 @@ class Record:
     @classmethod
     def load(cls, directory: Path) -> "Record | None":
         try:
-            return cls(**json.loads((directory / _FILE).read_bytes()))
+            versions = (directory / _FILE).read_bytes().split(b"\n")[:-1]
         except FileNotFoundError:
             return None
-        except ValueError:
-            # The host crashed while it was written, which also ended the machine.
-            return cls()
+        # What is not JSON was left by a crash of the host, which also ended the machine.
+        with suppress(ValueError, IndexError):
+            return cls(**json.loads(versions[-1]))
+        return cls()
 
     def save(self, directory: Path) -> None:
-        draft = directory / "record.new"
-        draft.write_text(json.dumps(asdict(self)))
-        draft.rename(directory / _FILE)
+        # Appended, because replacing a file makes ext4 write it out first. The last whole line counts.
+        with (directory / _FILE).open("a") as file:
+            file.write(json.dumps(vars(self)) + "\n")
 
     def adopt(self, pid: int) -> None:
         self.pid, self.birth = pid, _birth(pid)
