@@ -1,9 +1,10 @@
-import os
+# ruff: noqa: E402
+from tests.support.environment import isolate
 
-# Before grpc is imported: its fork handlers crash children that start beside a channel.
-os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
+isolate()
 
 import contextlib
+import os
 
 import pytest
 from hypothesis import settings
@@ -13,27 +14,12 @@ from moorage_server.db.migrate import migrate
 from tests.support.backend import Backend
 from tests.support.machines import stop_machines
 from tests.support.server import Server
-from tests.support.services import S3_KEYS, Postgres, SeaweedFS
+from tests.support.services import Postgres, SeaweedFS
 
 BACKENDS = ["embedded", "cloud"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
-
-
-def pytest_configure():
-    """Keep the developer's own settings and cloud account out of reach."""
-    for name in [name for name in os.environ if name.startswith(("MOORAGE_", "AWS_"))]:
-        del os.environ[name]
-    os.environ.update(
-        S3_KEYS,
-        AWS_ENDPOINT_URL="http://127.0.0.1:1",
-        AWS_DEFAULT_REGION="us-east-1",
-        AWS_EC2_METADATA_DISABLED="true",
-        AWS_CONFIG_FILE=os.devnull,
-        AWS_SHARED_CREDENTIALS_FILE=os.devnull,
-        PYDANTIC_AI_NO_VERSION_CHECK="1",
-    )
 
 
 @pytest.fixture(scope="session")

@@ -44,6 +44,12 @@ class Backend:
         listed = (item for page in pages for item in page.get("Contents", ()))
         return {item["Key"].removeprefix(self._prefix): item["Size"] for item in listed}
 
+    def open_uploads(self):
+        if self.s3 is None:
+            return []
+        listed = self.s3.client.list_multipart_uploads(Bucket=self.s3.bucket)
+        return [upload["Key"] for upload in listed.get("Uploads", ()) if self._prefix in upload["Key"]]
+
     @property
     def _prefix(self):
         return self.store.removeprefix(f"s3://{self.s3.bucket}/") + "/"

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from concurrent.futures import ThreadPoolExecutor
+import threading
 
 from moorage_server.db.database import Database
 from moorage_server.db.migrate import migrate
@@ -18,20 +18,36 @@ async def provider_of(backend):
     finally:
         await database.close()
     provider = LocalProvider(ProviderSettings(), installation)
-    await provider.open()
     try:
         yield provider
     finally:
         await provider.close()
 
 
-def with_provider(backend, work):
-    async def run():
-        async with provider_of(backend) as provider:
-            return await work(provider)
+@contextlib.contextmanager
+def open_provider(backend):
+    """For blocking code: gives a function that runs `work(provider)` on a loop in another thread."""
+    loop = asyncio.new_event_loop()
+    thread = threading.Thread(target=loop.run_forever)
+    thread.start()
 
-    with ThreadPoolExecutor(1) as thread:  # the caller's thread may be running a loop
-        return thread.submit(asyncio.run, run()).result()
+    def run(coroutine):
+        return asyncio.run_coroutine_threadsafe(coroutine, loop).result()
+
+    opened = contextlib.AsyncExitStack()
+    try:
+        provider = run(opened.enter_async_context(provider_of(backend)))
+        yield lambda work: run(work(provider))
+    finally:
+        run(opened.aclose())
+        loop.call_soon_threadsafe(loop.stop)
+        thread.join()
+        loop.close()
+
+
+def with_provider(backend, work):
+    with open_provider(backend) as call:
+        return call(work)
 
 
 def list_machines(backend):

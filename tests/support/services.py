@@ -18,10 +18,10 @@ import botocore.exceptions
 import botocore.session
 import psycopg
 
+from tests.support.environment import S3_KEYS
 from tests.support.waiting import wait_until
 
 TOOLS = Path(__file__).parents[2] / ".tools" / "bin"
-S3_KEYS = {"AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test-secret"}
 
 
 def find_program(name):

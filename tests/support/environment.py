@@ -1,0 +1,21 @@
+"""Keeps the developer's own settings and cloud account out of reach."""
+
+import os
+
+S3_KEYS = {"AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test-secret"}
+
+
+def isolate():
+    """Call this before gRPC is imported: its fork handlers crash children that start beside a channel."""
+    for name in [name for name in os.environ if name.startswith(("MOORAGE_", "AWS_", "OTEL_"))]:
+        del os.environ[name]
+    os.environ.update(
+        S3_KEYS,
+        AWS_ENDPOINT_URL="http://127.0.0.1:1",
+        AWS_DEFAULT_REGION="us-east-1",
+        AWS_EC2_METADATA_DISABLED="true",
+        AWS_CONFIG_FILE=os.devnull,
+        AWS_SHARED_CREDENTIALS_FILE=os.devnull,
+        GRPC_ENABLE_FORK_SUPPORT="0",
+        PYDANTIC_AI_NO_VERSION_CHECK="1",
+    )
