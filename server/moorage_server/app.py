@@ -7,13 +7,19 @@ import signal
 import time
 from collections.abc import Callable
 
+from moorage.v1.admin_pb2_grpc import add_AdminServiceServicer_to_server
 from moorage.v1.lease_pb2_grpc import add_LeaseServiceServicer_to_server
 from moorage.v1.sandbox_pb2_grpc import add_SandboxServiceServicer_to_server
+from moorage_server.access.gate import Gate
+from moorage_server.access.limits import Limits
+from moorage_server.api.admin import AdminService
+from moorage_server.api.edge import Edge
 from moorage_server.api.lease import LeaseService
-from moorage_server.api.listener import Listener
+from moorage_server.api.listener import Listener, is_private
 from moorage_server.api.runner import add_runner_service
 from moorage_server.api.runner_host import host_seams
 from moorage_server.api.sandbox import SandboxService
+from moorage_server.api.tls import server_credentials
 from moorage_server.api.workspace import add_workspace_service
 from moorage_server.db.database import Database
 from moorage_server.db.migrate import migrate
@@ -22,6 +28,8 @@ from moorage_server.lease.leases import Leases
 from moorage_server.lease.reconciler import Reconciler
 from moorage_server.lease.replica import Replica
 from moorage_server.lease.workspace_use import check_workspace_unused, oldest_needed_revision
+from moorage_server.observe import traces
+from moorage_server.observe.health import Health, Probe
 from moorage_server.providers.local import LocalProvider
 from moorage_server.runner.host import choose_seams
 from moorage_server.runner.runner import Runner
@@ -44,13 +52,17 @@ log = logging.getLogger(__name__)
 async def run_server(settings: Settings, seams: Seams | None = None) -> None:
     """Serve until SIGTERM or SIGINT. Sandboxes and their commands live on, for the next server to find."""
     async with contextlib.AsyncExitStack() as stack:
-        listener = Listener(settings.listen, settings.token.get_secret_value() if settings.token else None)
+        credentials = None if is_private(settings.listen) else server_credentials(settings)
+        if settings.otlp_endpoint:
+            stack.enter_context(traces.exporting(settings.otlp_endpoint))
         seams = choose_seams(
             settings, seams or Seams(), await stack.enter_async_context(host_seams(settings))
         )
         database = Database(settings.database, settings.database_connections)
         stack.push_async_callback(database.close)
         installation = await database.write(migrate)
+        gate = Gate(database, settings, private=is_private(settings.listen))
+        await gate.open()
 
         workspaces = Workspaces(database, settings)
         stack.push_async_callback(workspaces.close)
@@ -85,6 +97,23 @@ async def run_server(settings: Settings, seams: Seams | None = None) -> None:
             seams=seams,
         )
 
+        probes: dict[str, Probe] = {
+            "database": database.probe,
+            "store": workspaces.store.probe,
+            "provider": provider.list,
+        }
+        health = Health(probes, settings.health_timeout_seconds)
+        edge = Edge(gate, Limits(settings), database)
+        listener = Listener(settings.listen, credentials, edge, health)
+        if settings.metrics_listen:
+            from moorage_server.api.monitoring import monitoring  # here, since its imports are slow
+
+            await stack.enter_async_context(
+                monitoring(settings.metrics_listen, database, leases.budget, health, lambda: edge.open_calls)
+            )
+
+        admin = AdminService(database, gate.keyring, workspaces, leases, execs, settings)
+        add_AdminServiceServicer_to_server(admin, listener.server)
         add_workspace_service(
             listener.server, workspaces, tools, syncs.sync_workspace, check_workspace_unused
         )
@@ -97,6 +126,8 @@ async def run_server(settings: Settings, seams: Seams | None = None) -> None:
         await first_of(
             _serve(listener, settings, lambda: min(part.quiet_seconds for part in busy)),
             database.listen(),
+            gate.run(),
+            health.run(),
             workspaces.run(),
             reconciler.run(),
             runner.run(),

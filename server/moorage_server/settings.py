@@ -7,21 +7,22 @@ import tomllib
 import typing
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 from pydantic import (
     BaseModel,
     ConfigDict,
     Field,
-    SecretStr,
     ValidationError,
     field_validator,
     model_validator,
 )
 from sqlalchemy import URL
 
+from moorage_server.access.settings import AccessSettings
 from moorage_server.errors import InvalidArgument
 from moorage_server.lease.settings import LeaseSettings
+from moorage_server.observe.settings import ObserveSettings
 from moorage_server.providers.settings import ProviderSettings
 from moorage_server.runner.settings import RunnerSettings
 from moorage_server.sandbox.network.settings import NetworkSettings
@@ -36,9 +37,6 @@ def _default_home() -> Path:
 
 class ServerSettings(BaseModel):
     listen: str = Field(default="127.0.0.1:7300", description="HOST:PORT, or unix:PATH for a private socket.")
-    token: SecretStr | None = Field(
-        default=None, description="The token that callers send. TCP requires one."
-    )
     home: Path = Field(
         default_factory=_default_home,
         validate_default=True,
@@ -52,9 +50,6 @@ class ServerSettings(BaseModel):
         default=None, gt=0, description="Exit after this long with no call and no machine."
     )
     drain_seconds: float = Field(default=5, ge=0, description="How long open calls may go on after SIGTERM.")
-    log_level: Literal["debug", "info", "warning", "error"] = Field(
-        default="info", description="What is logged."
-    )
 
     @field_validator("home")
     @classmethod
@@ -69,14 +64,6 @@ class ServerSettings(BaseModel):
             raise ValueError("must be HOST:PORT or unix:PATH")
         return listen
 
-    @field_validator("token")
-    @classmethod
-    def _fits_a_header(cls, token: SecretStr | None) -> SecretStr | None:
-        text = token.get_secret_value().strip() if token else ""
-        if not (text.isascii() and text.isprintable()):
-            raise ValueError("must be printable ASCII")
-        return SecretStr(text) if text else None
-
 
 class Settings(
     RunnerSettings,
@@ -86,6 +73,8 @@ class Settings(
     LeaseSettings,
     FileSettings,
     WorkspaceSettings,
+    ObserveSettings,
+    AccessSettings,
     ServerSettings,
 ):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)

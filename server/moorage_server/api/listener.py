@@ -5,44 +5,51 @@ import os
 import socket
 
 import grpc
-from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_health.v1 import health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from moorage_server.api.edge import Edge
-from moorage_server.errors import FailedPrecondition, InvalidArgument
+from moorage_server.api.health import HealthService
+from moorage_server.errors import FailedPrecondition
+from moorage_server.observe.health import Health
 
-SERVICES = tuple(f"moorage.v1.{name}Service" for name in ("Runner", "Sandbox", "Lease", "Workspace"))
+SERVICES = tuple(f"moorage.v1.{name}Service" for name in ("Runner", "Sandbox", "Lease", "Workspace", "Admin"))
 _OPTIONS = (
     ("grpc.so_reuseport", 0),  # or a second server would silently share the port
     ("grpc.keepalive_time_ms", 60_000),  # finds clients that vanished with a stream open
     ("grpc.keepalive_permit_without_calls", 1),
     ("grpc.http2.max_pings_without_data", 0),
     ("grpc.http2.min_ping_interval_without_data_ms", 5_000),  # below the clients' own interval
+    # A forwarded identity may hold a whole chain, and past the default of 8 KiB gRPC refuses at random.
+    ("grpc.max_metadata_size", 2**16),
+    ("grpc.absolute_max_metadata_size", 2**16),
 )
 
 
+def is_private(address: str) -> bool:
+    return address.startswith("unix:")
+
+
 class Listener:
-    def __init__(self, address: str, token: str | None) -> None:
-        if token is None and not address.startswith("unix:"):
-            raise InvalidArgument(
-                "INVALID_SETTING",
-                "a TCP listener requires a token: set MOORAGE_TOKEN, or listen on unix:PATH",
-            )
-        self.edge = Edge(token)
-        self.server = grpc.aio.server(interceptors=[self.edge], options=_OPTIONS)
+    """`credentials` are for TCP. A UNIX socket is one that only its owner can reach."""
+
+    def __init__(
+        self, address: str, credentials: grpc.ServerCredentials | None, edge: Edge, health: Health
+    ) -> None:
+        self.edge = edge
+        self.server = grpc.aio.server(interceptors=[edge], options=_OPTIONS)
         self._address = address
-        self._health = health.aio.HealthServicer()
-        health_pb2_grpc.add_HealthServicer_to_server(self._health, self.server)
+        self._credentials = credentials
+        self._health = health
+        health_pb2_grpc.add_HealthServicer_to_server(HealthService(health, SERVICES), self.server)
         reflection.enable_server_reflection(
-            (*SERVICES, health.SERVICE_NAME, reflection.SERVICE_NAME), self.server
+            (*SERVICES, "grpc.health.v1.Health", reflection.SERVICE_NAME), self.server
         )
 
     async def start(self) -> str:
         """Gives the address, with the port that the system chose if it was 0."""
-        for service in ("", *SERVICES):
-            await self._health.set(service, health_pb2.HealthCheckResponse.SERVING)
         try:
-            address = self._bind_socket() if self._address.startswith("unix:") else self._bind_port()
+            address = self._bind_socket() if is_private(self._address) else self._bind_port()
         except RuntimeError:
             raise FailedPrecondition(
                 "CANNOT_LISTEN", f"cannot listen on {self._address}: it is in use, or there is no such place"
@@ -51,7 +58,11 @@ class Listener:
         return address
 
     def _bind_port(self) -> str:
-        return f"{self._address.rpartition(':')[0]}:{self.server.add_insecure_port(self._address)}"
+        if self._credentials is None:
+            port = self.server.add_insecure_port(self._address)
+        else:
+            port = self.server.add_secure_port(self._address, self._credentials)
+        return f"{self._address.rpartition(':')[0]}:{port}"
 
     def _bind_socket(self) -> str:
         path = self._address.removeprefix("unix:").removeprefix("//")
@@ -66,6 +77,6 @@ class Listener:
         return self._address
 
     async def stop(self, drain_seconds: float) -> None:
-        await self._health.enter_graceful_shutdown()
+        self._health.stopping.set()
         await self.server.stop(drain_seconds)
         await self.edge.handlers_ended()

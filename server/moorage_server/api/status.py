@@ -41,14 +41,23 @@ def _shorten(text: str, limit: int) -> str:
     return data.decode(errors="ignore")
 
 
-async def abort(context: Context, method: str, error: BaseException) -> NoReturn:
+def failure_of(method: str, error: BaseException) -> errors.Failure:
+    """What the caller may see of an error. Any other error goes to the log alone."""
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     if not isinstance(error, errors.Failure):
         incident = new_id("incident")
         log.error("%s failed (%s)", method, incident, exc_info=error)
         error = errors.Failure("INTERNAL", f"the server failed; its log has the cause under {incident}")
-    code = next((_CODES[kind] for kind in type(error).__mro__ if kind in _CODES), StatusCode.INTERNAL)
+    return error
+
+
+def code_of(error: errors.Failure) -> StatusCode:
+    return next((_CODES[kind] for kind in type(error).__mro__ if kind in _CODES), StatusCode.INTERNAL)
+
+
+async def abort(context: Context, error: errors.Failure) -> NoReturn:
+    code = code_of(error)
     message = _shorten(error.message, _MESSAGE_BYTES)
     status = status_pb2.Status(code=code.value[0], message=message)
     metadata = {key: _shorten(value, _METADATA_BYTES) for key, value in error.metadata.items()}

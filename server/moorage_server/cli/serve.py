@@ -1,6 +1,5 @@
 """`moorage serve`."""
 
-import logging
 import os
 import resource
 import sys
@@ -8,6 +7,7 @@ import sys
 import click
 
 from moorage_server.cli.options import with_settings
+from moorage_server.observe import logs
 from moorage_server.settings import Settings
 
 
@@ -28,8 +28,7 @@ def serve(settings: Settings) -> None:
     sys.dont_write_bytecode |= not settings.store.startswith("file:")
     most_descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_descriptors, most_descriptors))  # several a sandbox
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
-    logging.getLogger("moorage_server").setLevel(settings.log_level.upper())
+    logs.configure(settings)
 
     import uvloop
 

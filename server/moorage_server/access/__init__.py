@@ -1,0 +1,1 @@
+"""Who gets in: tenants, tokens, certificates, limits and the audit trail."""

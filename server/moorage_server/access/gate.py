@@ -1,0 +1,88 @@
+"""Decides who a call is from."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Sequence
+
+from sqlmodel import Session
+
+from moorage_server.access import audit, tenants, tokens
+from moorage_server.access.certificates import Certificates
+from moorage_server.access.keyring import Key, Keyring
+from moorage_server.access.settings import AccessSettings
+from moorage_server.db.database import Database
+from moorage_server.db.dialects import lock
+from moorage_server.errors import InvalidArgument, Unauthenticated
+from moorage_server.identity import DEFAULT_TENANT, Caller, Role
+from moorage_server.tasks import first_of, surviving
+
+log = logging.getLogger(__name__)
+
+_OWNER = Caller(DEFAULT_TENANT, "owner", Role.OPERATOR)
+_FORGET_SECONDS = 3600
+
+
+class Gate:
+    """`private` says that only the server's owner can connect, who then needs no token unless one is set."""
+
+    def __init__(self, database: Database, settings: AccessSettings, *, private: bool) -> None:
+        self.keyring = Keyring(database)
+        self._database = database
+        self._settings = settings
+        self._certificates = Certificates(settings)
+        self._private = private
+        self._open_to_owner = private and settings.token is None
+
+    async def open(self) -> None:
+        settings = self._settings
+
+        def install(session: Session) -> bool:
+            lock(session, "access")  # replicas start together
+            for name in sorted({DEFAULT_TENANT, *(grant.tenant for grant in settings.identities.values())}):
+                tenants.add(session, tokens.SETTINGS, name)
+            if settings.token and tokens.install_first(session, settings.token.get_secret_value()).revoked_at:
+                log.warning("MOORAGE_TOKEN was revoked and lets nobody in: set a new one, or unset it")
+            return tokens.any_live(session)
+
+        has_tokens = await self._database.write(install)
+        if self._private:
+            return
+        if settings.identities and not (settings.tls_client_ca or settings.trusted_proxies):
+            raise InvalidArgument(
+                "INVALID_SETTING", "setting identities: needs tls_client_ca or trusted_proxies"
+            )
+        if not (has_tokens or settings.identities):
+            raise InvalidArgument(
+                "INVALID_SETTING",
+                "a TCP listener requires a token: set MOORAGE_TOKEN to a new secret, or listen on unix:PATH",
+            )
+
+    async def run(self) -> None:
+        await first_of(self.keyring.run(), self._keep_forgetting())
+
+    async def identify(
+        self, authorization: str, forwarded: str, peer: Callable[[], tuple[str, Sequence[str]]]
+    ) -> Key:
+        """A token outranks a certificate. `peer` gives the address, and the names in its certificate."""
+        scheme, _, secret = authorization.strip().partition(" ")
+        secret = secret.strip()
+        # The owner's MOORAGE_TOKEN may be another server's, but a token that was issued is held to its grant.
+        if self._open_to_owner and not secret.startswith(tokens.SECRET_PREFIX):
+            return Key(_OWNER)
+        if not scheme:
+            return Key(self._certificates.identify(*peer(), forwarded))
+        if scheme.lower() != "bearer":
+            raise Unauthenticated("TOKEN_MISSING", "send a token, as `authorization: Bearer <token>`")
+        return await self.keyring.find(secret)
+
+    async def _keep_forgetting(self) -> None:
+        def forget(session: Session) -> None:
+            before = time.time() - self._settings.audit_retention_seconds
+            audit.forget(session, before)
+            tokens.forget(session, before)
+
+        while True:
+            with surviving("deleting old audit events"):
+                await self._database.write(forget)
+            await asyncio.sleep(min(_FORGET_SECONDS, self._settings.audit_retention_seconds))

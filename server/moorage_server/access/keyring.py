@@ -1,0 +1,109 @@
+"""The tokens in use on this replica, kept in memory so that a call costs no query."""
+
+import asyncio
+import math
+import time
+from dataclasses import dataclass, field
+
+from moorage_server.access import tokens
+from moorage_server.access.grants import Grant
+from moorage_server.db.database import Database
+from moorage_server.db.tables.access import TokenRow
+from moorage_server.errors import Unauthenticated
+from moorage_server.identity import Caller
+from moorage_server.tasks import surviving
+
+_REFRESH_SECONDS = 5.0  # in case a notification is lost
+_TRUSTED_SECONDS = 30.0  # without the database, a revocation cannot be ruled out for longer
+_UNUSED_SECONDS = 60.0
+_LOOKUPS = 2  # so that wrong tokens cannot take every connection
+
+
+@dataclass(slots=True, eq=False)
+class Key:
+    """An identity that was accepted. `calls` are its open calls, each ended by its timeout."""
+
+    caller: Caller
+    expires_at: float = math.inf
+    revoked: bool = False
+    checked_at: float = 0
+    used_at: float = 0
+    calls: set[asyncio.Timeout] = field(default_factory=set)
+
+    def check(self) -> None:
+        if self.revoked or time.time() >= self.expires_at:
+            raise self.ending()
+
+    def ending(self) -> Unauthenticated:
+        if self.revoked:
+            return Unauthenticated("TOKEN_REVOKED", "the token was revoked")
+        return Unauthenticated("TOKEN_EXPIRED", "the token has expired")
+
+
+class Keyring:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._keys: dict[bytes, Key] = {}
+        self._lookups = asyncio.Semaphore(_LOOKUPS)
+        self._refreshes = 0
+
+    async def find(self, secret: str) -> Key:
+        digest, now = tokens.digest(secret), time.monotonic()
+        key = self._keys.get(digest)
+        if key is None or now - key.checked_at > _TRUSTED_SECONDS:
+            key = await self._look_up(digest)
+        key.used_at = now
+        key.check()
+        return key
+
+    async def _look_up(self, digest: bytes) -> Key:
+        async with self._lookups:
+            while True:
+                refreshes, now = self._refreshes, time.monotonic()
+                if (key := self._keys.get(digest)) and now - key.checked_at <= _TRUSTED_SECONDS:
+                    return key  # a call ahead of this one brought it
+                found = await self._database.read(lambda session: tokens.by_digest(session, [digest]))
+                if digest not in found:
+                    raise Unauthenticated("TOKEN_INVALID", "the token is not valid")
+                # A refresh that began meanwhile may be for a revocation that this read did not see.
+                if refreshes == self._refreshes:
+                    return self._update(digest, found[digest], now)
+
+    async def refresh(self) -> None:
+        """Read the tokens in use again, and end the open calls of those that were revoked."""
+        self._refreshes += 1
+        now = time.monotonic()
+        for digest, key in list(self._keys.items()):
+            if not key.calls and now - key.used_at > _UNUSED_SECONDS:
+                del self._keys[digest]
+        if not (keys := dict(self._keys)):
+            return
+        found = await self._database.read(lambda session: tokens.by_digest(session, keys))
+        for digest, key in keys.items():
+            if digest in found:
+                self._update(digest, found[digest], now)
+            else:
+                _revoke(key)
+                self._keys.pop(digest, None)
+
+    async def run(self) -> None:
+        with self._database.signals.watch(tokens.TOPIC) as changed:
+            while True:
+                await changed.wait(_REFRESH_SECONDS)
+                with surviving("checking the tokens in use"):
+                    await self.refresh()
+
+    def _update(self, digest: bytes, token: TokenRow, checked_at: float) -> Key:
+        new = Key(Grant.of(token).to(token.id), token.expires_at or math.inf, used_at=checked_at)
+        key = self._keys.setdefault(digest, new)
+        key.checked_at = checked_at
+        if token.revoked_at is not None:
+            _revoke(key)
+        return key
+
+
+def _revoke(key: Key) -> None:
+    key.revoked = True
+    for call in key.calls:
+        if not call.expired():
+            call.reschedule(0)

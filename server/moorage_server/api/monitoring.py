@@ -1,0 +1,87 @@
+"""Plain HTTP for Prometheus, and for probes that cannot speak gRPC or TLS."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import AsyncIterator, Callable
+from dataclasses import asdict
+
+from aiohttp import web
+from sqlmodel import Session, col, func, select
+
+from moorage_server.db.database import Database
+from moorage_server.db.tables.sandbox import LeaseRow
+from moorage_server.db.tables.workspace import MirrorRow
+from moorage_server.errors import FailedPrecondition, Unavailable
+from moorage_server.lease import admission
+from moorage_server.lease.budget import Budget, Size
+from moorage_server.observe import metrics
+from moorage_server.observe.health import Health
+from moorage_server.sandbox.lifecycle import ACTIVE
+
+log = logging.getLogger(__name__)
+
+_QUERY_SECONDS = 2
+_CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
+
+@contextlib.asynccontextmanager
+async def monitoring(
+    address: str, database: Database, budget: Budget, health: Health, open_calls: Callable[[], int]
+) -> AsyncIterator[None]:
+    render = metrics.enable()
+
+    async def scrape(_request: web.Request) -> web.Response:
+        metrics.OPEN_CALLS.record(open_calls())
+        # In an outage the counters matter most, so the scrape goes out with the gauges' last values.
+        with contextlib.suppress(TimeoutError, Unavailable):
+            async with asyncio.timeout(_QUERY_SECONDS):
+                if "database" not in await health.failing(health.parts):
+                    await database.read(lambda session: _measure(session, budget))
+        return web.Response(body=await asyncio.to_thread(render), headers={"Content-Type": _CONTENT_TYPE})
+
+    async def ready(_request: web.Request) -> web.Response:
+        failing = ["stopping"] if health.stopping.is_set() else await health.failing(health.parts)
+        return web.Response(status=503 if failing else 200, text=" ".join(failing or ["ok"]) + "\n")
+
+    async def alive(_request: web.Request) -> web.Response:
+        return web.Response(text="ok\n")
+
+    application = web.Application()
+    application.add_routes([web.get("/metrics", scrape), web.get("/readyz", ready), web.get("/livez", alive)])
+    runner = web.AppRunner(application, access_log=None, shutdown_timeout=1)
+    await runner.setup()
+    try:
+        host, _, port = address.rpartition(":")
+        try:
+            await web.TCPSite(runner, host.strip("[]"), int(port)).start()
+        except OSError as error:
+            raise FailedPrecondition(
+                "CANNOT_LISTEN", f"setting metrics_listen: cannot listen on {address}: {error.strerror}"
+            ) from None
+        log.info("metrics on port %d", runner.addresses[0][1])
+        yield
+    finally:
+        await runner.cleanup()
+
+
+def _measure(session: Session, budget: Budget) -> None:
+    """The gauges that describe the whole installation, and so are the same on every replica."""
+    by_state = select(LeaseRow.state, func.count()).where(col(LeaseRow.state).in_(ACTIVE))
+    counts = dict(session.exec(by_state.group_by(LeaseRow.state)).all())
+    for state in ACTIVE:
+        metrics.LEASES.record(counts.get(state, 0), state)
+    held = sum(admission.held_by_tenant(session).values(), Size())
+    for metric, size in (
+        (metrics.BUDGET, admission.in_force(session, budget).total),
+        (metrics.BUDGET_HELD, held),
+    ):
+        for resource, amount in asdict(size).items():
+            metric.record(amount, resource)
+    behind_since = col(MirrorRow.behind_since)
+    behind, oldest = session.exec(
+        select(func.count(), func.min(behind_since)).where(behind_since.is_not(None))
+    ).one()
+    metrics.MIRRORS_BEHIND.record(behind)
+    metrics.MIRROR_LAG.record(0 if oldest is None else max(time.time() - oldest, 0))
