@@ -85,7 +85,7 @@ class Leases:
             if asked.no_queue and lease.state == LeaseState.REQUESTED and lease.machine_id is None:
                 raise ResourceExhausted(
                     "NO_CAPACITY",
-                    f"there is no room now for {size} in the budget of {budget.total}: "
+                    f"there is no room now for {size} in the budget of {budget.ceiling(caller.tenant)}: "
                     "wait for capacity, or release a sandbox",
                 )
             if created:
