@@ -9,6 +9,35 @@ down_revision = None
 
 def upgrade() -> None:
     op.create_table(
+        "agent",
+        sa.Column("id", sa.String(), nullable=False),
+        sa.Column("tenant", sa.String(), nullable=False),
+        sa.Column("request_key", sa.String(), nullable=True),
+        sa.Column("fingerprint", sa.String(), nullable=False),
+        sa.Column("name", sa.String(), nullable=False),
+        sa.Column("work", sa.JSON(), nullable=False),
+        sa.Column("working_directory", sa.String(), nullable=False),
+        sa.Column("state", sa.String(), nullable=False),
+        sa.Column("starting_until", sa.Float(), nullable=False),
+        sa.Column("workspace_id", sa.String(), nullable=False),
+        sa.Column("sandbox_id", sa.String(), nullable=False),
+        sa.Column("attachment_ids", sa.JSON(), nullable=False),
+        sa.Column("made_workspace", sa.Boolean(), nullable=False),
+        sa.Column("made_sandbox", sa.Boolean(), nullable=False),
+        sa.Column("made_attachment_ids", sa.JSON(), nullable=False),
+        sa.Column("made_attachments_directory", sa.Boolean(), nullable=False),
+        sa.Column("exit_code", sa.Integer(), nullable=True),
+        sa.Column("created_at", sa.Float(), nullable=False),
+        sa.Column("finished_at", sa.Float(), nullable=True),
+        sa.PrimaryKeyConstraint("id"),
+        sa.UniqueConstraint("request_key"),
+    )
+    with op.batch_alter_table("agent", schema=None) as batch_op:
+        batch_op.create_index(batch_op.f("ix_agent_finished_at"), ["finished_at"], unique=False)
+        batch_op.create_index("ix_agent_listing", ["tenant", "created_at"], unique=False)
+        batch_op.create_index(batch_op.f("ix_agent_sandbox_id"), ["sandbox_id"], unique=False)
+
+    op.create_table(
         "attachment",
         sa.Column("workspace_id", sa.String(), nullable=False),
         sa.Column("id", sa.String(), nullable=False),
@@ -350,6 +379,44 @@ def upgrade() -> None:
         sa.Column("total_bytes", sa.BigInteger(), nullable=False),
         sa.Column("total_entries", sa.BigInteger(), nullable=False),
         sa.PrimaryKeyConstraint("workspace_id", "number"),
+    )
+    op.create_table(
+        "run",
+        sa.Column("state", sa.String(), nullable=False),
+        sa.Column("reason", sa.String(), nullable=False),
+        sa.Column("detail", sa.String(), nullable=False),
+        sa.Column("retry_at", sa.Float(), nullable=True),
+        sa.Column("id", sa.String(), nullable=False),
+        sa.Column("tenant", sa.String(), nullable=False),
+        sa.Column("workspace_id", sa.String(), nullable=False),
+        sa.Column("work", sa.JSON(), nullable=False),
+        sa.Column("spec", sa.JSON(), nullable=False),
+        sa.Column("held", sa.Boolean(), nullable=False),
+        sa.Column("settled", sa.Boolean(), nullable=False),
+        sa.Column("created_at", sa.Float(), nullable=False),
+        sa.Column("finished_at", sa.Float(), nullable=True),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    with op.batch_alter_table("run", schema=None) as batch_op:
+        batch_op.create_index(batch_op.f("ix_run_finished_at"), ["finished_at"], unique=False)
+        batch_op.create_index("ix_run_listing", ["tenant", "created_at"], unique=False)
+
+    op.create_table(
+        "run_step",
+        sa.Column("state", sa.String(), nullable=False),
+        sa.Column("reason", sa.String(), nullable=False),
+        sa.Column("detail", sa.String(), nullable=False),
+        sa.Column("retry_at", sa.Float(), nullable=True),
+        sa.Column("run_id", sa.String(), nullable=False),
+        sa.Column("position", sa.Integer(), nullable=False),
+        sa.Column("plan", sa.JSON(), nullable=False),
+        sa.Column("conversation_id", sa.String(), nullable=False),
+        sa.Column("turn_id", sa.String(), nullable=False),
+        sa.Column("text", sa.JSON(), nullable=False),
+        sa.Column("command_seconds", sa.Float(), nullable=False),
+        sa.Column("retries", sa.Integer(), nullable=False),
+        sa.Column("settled", sa.Boolean(), nullable=False),
+        sa.PrimaryKeyConstraint("run_id", "position"),
     )
     op.create_table(
         "snapshot",
