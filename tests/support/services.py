@@ -84,7 +84,10 @@ class SeaweedFS:
         try:
             if not self.client.list_buckets()["Buckets"]:
                 self.client.create_bucket(Bucket=self.bucket)
-            self.client.put_object(Bucket=self.bucket, Key="ready", Body=b"ready")
+            # Conditional writes start to work some seconds after plain ones.
+            self.client.put_object(
+                Bucket=self.bucket, Key=secrets.token_hex(4), Body=b"ready", IfNoneMatch="*"
+            )
         except (botocore.exceptions.BotoCoreError, botocore.exceptions.ClientError):
             return False
         return True

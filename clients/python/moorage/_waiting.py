@@ -3,7 +3,7 @@
 import math
 import time
 
-from moorage.errors import DeadlineExceededError, FailedPreconditionError
+from moorage.errors import DeadlineExceededError, FailedPreconditionError, UnavailableError
 from moorage.leases import LeaseInfo, LeaseState
 from moorage.options import WAIT_SECONDS, SandboxOptions
 
@@ -54,4 +54,5 @@ class Admission:
                 raise DeadlineExceededError("START_TIMED_OUT", message, metadata)
         else:
             message = f"the sandbox did not start: {lease.detail or lease.reason.lower()}"
-            raise FailedPreconditionError(lease.reason or "START_FAILED", message, metadata)
+            category = UnavailableError if lease.reason.endswith("_UNAVAILABLE") else FailedPreconditionError
+            raise category(lease.reason or "START_FAILED", message, metadata)

@@ -178,7 +178,7 @@ class Leases:
         lease = await self.wait_settled(lease, timeout)
         if _on_its_way(lease) or lifecycle.takes_commands(lease) or lease.reason in ("PAUSED", "UNUSED"):
             return lease
-        if lease.reason in ("RELEASED", "EXPIRED"):
+        if lease.reason in ("RELEASED", "FORCE_RELEASED", "EXPIRED"):
             lifecycle.check_active(lease)
         category = Unavailable if lease.reason.endswith("_UNAVAILABLE") else FailedPrecondition
         raise category(lease.reason, lease.detail, sandbox_id=lease.sandbox_id)
