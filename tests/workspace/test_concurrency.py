@@ -4,6 +4,9 @@ import asyncio
 import contextlib
 import random
 
+from sqlmodel import delete
+
+from moorage_server.db.tables.workspace import ChoreRow
 from moorage_server.errors import Failure
 from moorage_server.workspace.settings import WorkspaceSettings
 from moorage_server.workspace.workspaces import Workspaces
@@ -51,6 +54,7 @@ async def test_nothing_that_was_acknowledged_is_lost(backend, database, replica,
                 await task
             await each.close()
 
+    await database.write(lambda session: session.exec(delete(ChoreRow)))  # as when the claims expire
     survivor = await replica()
     await catch_up(survivor)
     assert (await survivor.check()).problems == []
