@@ -61,9 +61,15 @@ class SeaweedFS:
             f"-master.port={master} -master.volumeSizeLimitMB=1024 -volume.max=64 -volume.port={volume} "
             f"-filer -filer.port={filer} -s3 -s3.port={self.port} -s3.port.iceberg=0 -s3.config=s3.json"
         )
+        # One volume at a time: before making a second, a new master holds up all writes for 15 seconds.
+        env = os.environ | {"WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}
         with (self._home / "log").open("wb") as log:
             self._process = subprocess.Popen(
-                [find_program("weed"), "server", *flags.split()], cwd=self._home, stdout=log, stderr=log
+                [find_program("weed"), "server", *flags.split()],
+                cwd=self._home,
+                env=env,
+                stdout=log,
+                stderr=log,
             )
         self.client = botocore.session.Session().create_client(
             "s3",
@@ -84,10 +90,7 @@ class SeaweedFS:
         try:
             if not self.client.list_buckets()["Buckets"]:
                 self.client.create_bucket(Bucket=self.bucket)
-            # Conditional writes start to work some seconds after plain ones.
-            self.client.put_object(
-                Bucket=self.bucket, Key=secrets.token_hex(4), Body=b"ready", IfNoneMatch="*"
-            )
+            self.client.put_object(Bucket=self.bucket, Key="ready", Body=b"ready")
         except (botocore.exceptions.BotoCoreError, botocore.exceptions.ClientError):
             return False
         return True
