@@ -83,6 +83,7 @@ async def run_server(settings: Settings, seams: Seams | None = None) -> None:
         leases = Leases(database, workspaces, machines, settings, replica.id)
         execs = Execs(database, workspaces, settings)
         outputs = Outputs(database, workspaces.store, machines)
+        controls = Controls(database, machines)
         syncs = Syncs(database)
         reconciler = Reconciler(database, services, leases.budget, replica)
         runner = Runner(
@@ -92,6 +93,7 @@ async def run_server(settings: Settings, seams: Seams | None = None) -> None:
             execs,
             outputs,
             settings,
+            controls=controls,
             content=tools,
             replica_id=replica.id,
             seams=seams,
@@ -118,7 +120,7 @@ async def run_server(settings: Settings, seams: Seams | None = None) -> None:
             listener.server, workspaces, tools, syncs.sync_workspace, check_workspace_unused
         )
         add_LeaseServiceServicer_to_server(LeaseService(leases), listener.server)
-        sandboxes = SandboxService(leases, execs, outputs, Controls(database, machines), syncs)
+        sandboxes = SandboxService(leases, execs, outputs, controls, syncs)
         add_SandboxServiceServicer_to_server(sandboxes, listener.server)
         add_runner_service(listener.server, runner)
 

@@ -48,8 +48,11 @@ def model_server(model, s3, postgres, tmp_path_factory):
         models[provider] = model.settings(provider)
         models[f"{provider}-seeing"] = model.settings(provider, images=True, pdfs=True)
     env = {"OPENAI_BASE_URL": f"{model.url}/v1", "OPENAI_API_KEY": "the-usual-key", "NO_PROXY": "127.0.0.1"}
+    upstreams = {"model": {"url": f"{model.url}/v1", "credential": "Bearer the-upstream-key"}}
     with _servers(Backend.cloud(s3, postgres), home) as start:
-        yield start(models=models, model_retry_seconds=0.05, budget_memory_mb=1_000_000, env=env)
+        yield start(
+            models=models, model_retry_seconds=0.05, budget_memory_mb=1_000_000, upstreams=upstreams, env=env
+        )
 
 
 @pytest.fixture

@@ -11,7 +11,9 @@ from moorage.access import (
     TenantLease,
     Token,
 )
+from moorage.agents import AgentInfo
 from moorage.aio.admin import AsyncAdmin
+from moorage.aio.agent import AsyncAgent
 from moorage.aio.attach import AsyncAttach
 from moorage.aio.attach_socket import AsyncAttachSocket
 from moorage.aio.client import AsyncClient
@@ -19,6 +21,7 @@ from moorage.aio.conversation import AsyncConversation
 from moorage.aio.exec import AsyncExec, AsyncResult
 from moorage.aio.forward import AsyncForward
 from moorage.aio.lease import AsyncLease
+from moorage.aio.run import AsyncRun
 from moorage.aio.sandbox import AsyncSandbox
 from moorage.aio.turn import AsyncTurn
 from moorage.aio.workspace import AsyncWorkspace
@@ -73,7 +76,9 @@ from moorage.findings import GrepMatch, GrepResult, PdfPage, PdfText, SearchHit,
 from moorage.leases import Budget, EnsureOutcome, LeaseInfo, LeaseState, SandboxInfo, Size
 from moorage.ledger import Artifact, Usage, UsageRecord, Work
 from moorage.lineage import FileVersion, Lineage, Origin
+from moorage.runs import RunInfo, Step, StepInfo
 from moorage.sync.admin import Admin
+from moorage.sync.agent import Agent
 from moorage.sync.attach import Attach
 from moorage.sync.attach_socket import AttachSocket
 from moorage.sync.client import Client
@@ -81,6 +86,7 @@ from moorage.sync.conversation import Conversation
 from moorage.sync.exec import Exec, Result
 from moorage.sync.forward import Forward
 from moorage.sync.lease import Lease
+from moorage.sync.run import Run
 from moorage.sync.sandbox import Sandbox
 from moorage.sync.turn import Turn
 from moorage.sync.workspace import Workspace
@@ -92,9 +98,12 @@ __all__ = [
     "Abilities",
     "AbortedError",
     "Admin",
+    "Agent",
+    "AgentInfo",
     "AlreadyExistsError",
     "Artifact",
     "AsyncAdmin",
+    "AsyncAgent",
     "AsyncAttach",
     "AsyncAttachSocket",
     "AsyncClient",
@@ -103,6 +112,7 @@ __all__ = [
     "AsyncForward",
     "AsyncLease",
     "AsyncResult",
+    "AsyncRun",
     "AsyncSandbox",
     "AsyncTurn",
     "AsyncWorkspace",
@@ -168,6 +178,8 @@ __all__ = [
     "Result",
     "Revision",
     "Role",
+    "Run",
+    "RunInfo",
     "Sandbox",
     "SandboxInfo",
     "SearchHit",
@@ -175,6 +187,8 @@ __all__ = [
     "Size",
     "SkippedPath",
     "Snapshot",
+    "Step",
+    "StepInfo",
     "Tenant",
     "TenantExec",
     "TenantLease",

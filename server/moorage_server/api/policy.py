@@ -24,7 +24,7 @@ _READS = {
     "Admin": "GetCaller",
     "Lease": "GetLease ListLeases",
     "Runner": "GetConversation ListConversations ListAttachments ListTools GetToolCall ListToolCalls "
-    "GetLineage GetTurn ListTurns ListEvents StreamEvents",
+    "GetLineage GetTurn ListTurns ListEvents StreamEvents GetRun ListRuns GetAgent ListAgents",
     "Sandbox": "GetSandbox ListSandboxes GetExec PollExec StreamExec ListExecs ListExecChanges ListExecReads "
     "Attach",
     "Workspace": "EnsureWorkspace GetWorkspace ListWorkspaces GetMirror StatFile ListFiles ReadFile ReadText "
@@ -33,7 +33,7 @@ _READS = {
 _WRITES = {
     "Lease": "AcquireLease RenewLease ReleaseLease PauseLease ResumeLease",
     "Runner": "CreateConversation DeleteConversation DeliverAttachments CallTool CancelToolCall SendToolResult "
-    "StartTurn StopTurn HoldTurn ResumeTurn",
+    "StartTurn StopTurn HoldTurn ResumeTurn StartRun StopRun HoldRun ResumeRun SpawnAgent StopAgent",
     "Sandbox": "EnsureSandbox SyncSandbox StopSandbox RunCommand StartExec WriteStdin SignalExec CancelExec "
     "Forward",
     "Workspace": "DeleteWorkspace WriteFile WriteText MakeDirectory MoveFile CopyFile DeleteFile MakeSymlink "

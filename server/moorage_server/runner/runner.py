@@ -7,6 +7,9 @@ from typing import Any
 from moorage_server.clock import Clock
 from moorage_server.db.database import Database
 from moorage_server.lease.leases import Leases
+from moorage_server.runner.agents.agents import Agents
+from moorage_server.runner.agents.driver import AgentDriver
+from moorage_server.runner.agents.spawning import Spawner
 from moorage_server.runner.attachments.delivery import Deliveries
 from moorage_server.runner.attachments.native import NativeCheck
 from moorage_server.runner.call_driver import CallDriver
@@ -17,6 +20,8 @@ from moorage_server.runner.events import Events
 from moorage_server.runner.host import Host
 from moorage_server.runner.jobs import Handler, JobKind, Jobs
 from moorage_server.runner.ledger import Ledger
+from moorage_server.runner.runs.driver import RunDriver
+from moorage_server.runner.runs.runs import Runs
 from moorage_server.runner.seams import Seams
 from moorage_server.runner.services import Services
 from moorage_server.runner.settings import RunnerSettings
@@ -31,6 +36,7 @@ from moorage_server.runner.tools.searching import SearchingTools
 from moorage_server.runner.turns.driver import TurnDriver
 from moorage_server.runner.turns.turns import Turns
 from moorage_server.runner.written import WrittenFiles
+from moorage_server.sandbox.controls import Controls
 from moorage_server.sandbox.execs import Execs
 from moorage_server.sandbox.output import Outputs
 from moorage_server.tasks import surviving
@@ -51,6 +57,7 @@ class Runner:
         outputs: Outputs,
         settings: RunnerSettings,
         *,
+        controls: Controls,
         content: ContentTools,
         replica_id: str,
         seams: Seams,
@@ -88,10 +95,15 @@ class Runner:
         self.calls = Calls(database, characters, clock)
         self.events = Events(database)
         self.turns = Turns(services, self.deliveries)
+        self.runs = Runs(services)
+        self.agents = Agents(services, execs)
+        self.spawner = Spawner(services, self.deliveries, execs, outputs, controls)
         self.deletions = Deletions(services)
         handlers: dict[JobKind, Handler] = {
             JobKind.CALL: CallDriver(services, self.calls).drive,
             JobKind.TURN: TurnDriver(services).drive,
+            JobKind.RUN: RunDriver(services).drive,
+            JobKind.AGENT: AgentDriver(services, execs).drive,
             JobKind.DELETION: self.deletions.drive,
             JobKind.LEDGER_NOTICE: self.ledger.tell_host,
             JobKind.FILES_NOTICE: written.tell_host,
@@ -118,4 +130,5 @@ class Runner:
             pause = min(_SWEEP_SECONDS, shortest / 2)
             with surviving("applying the runner's retention"):
                 await self.deletions.sweep()
-                await self.database.write(self.ledger.expire)
+                for expire in (self.ledger.expire, self.runs.expire, self.agents.expire):
+                    await self.database.write(expire)

@@ -3,11 +3,15 @@
 import contextlib
 from collections.abc import AsyncGenerator
 
+from moorage.agents import AgentInfo
+from moorage.aio.agent import AsyncAgent
 from moorage.aio.conversation import AsyncConversation
+from moorage.aio.run import AsyncRun
 from moorage.aio.transport import AsyncTransport
 from moorage.aio.turn import AsyncTurn
 from moorage.conversations import ConversationInfo
 from moorage.ledger import Artifact, UsageRecord
+from moorage.runs import RunInfo
 from moorage.tools import Tool
 from moorage.turns import TurnInfo
 from moorage.v1 import runner_pb2 as pb
@@ -52,6 +56,30 @@ class AsyncRunnerClient:
         request = pb.ListTurnsRequest(conversation_id=conversation_id, active_only=active_only)
         pages = self.transport.pages(RunnerServiceStub(self.transport.channel).ListTurns, request)
         return [TurnInfo.of(turn) async for page in pages for turn in page.turns]
+
+    async def run(self, run_id: str) -> AsyncRun:
+        """A run that exists. `workspace.start_run()` starts one."""
+        request = pb.GetRunRequest(run_id=run_id)
+        response = await self.transport.call(RunnerServiceStub(self.transport.channel).GetRun, request)
+        return AsyncRun(self.transport, response.run)
+
+    async def runs(self, *, active_only: bool = False) -> list[RunInfo]:
+        """Oldest first."""
+        request = pb.ListRunsRequest(active_only=active_only)
+        pages = self.transport.pages(RunnerServiceStub(self.transport.channel).ListRuns, request)
+        return [RunInfo.of(run) async for page in pages for run in page.runs]
+
+    async def agent(self, sandbox: str, name: str = "") -> AsyncAgent:
+        """A spawned agent. The name may be left out where the sandbox has just one."""
+        request = pb.GetAgentRequest(sandbox_id=sandbox, name=name)
+        response = await self.transport.call(RunnerServiceStub(self.transport.channel).GetAgent, request)
+        return AsyncAgent(self.transport, response.agent)
+
+    async def agents(self, *, sandbox: str = "", include_ended: bool = False) -> list[AgentInfo]:
+        """Oldest first."""
+        request = pb.ListAgentsRequest(sandbox_id=sandbox, include_ended=include_ended)
+        pages = self.transport.pages(RunnerServiceStub(self.transport.channel).ListAgents, request)
+        return [AgentInfo.of(agent) async for page in pages for agent in page.agents]
 
     async def usage(self, after: int = 0, *, follow: bool = False) -> AsyncGenerator[UsageRecord, None]:
         """The tenant's usage after that cursor. With `follow`, also what is yet to come."""

@@ -1,13 +1,20 @@
 """Gives a workspace its methods for attachments and agents."""
 
+import math
+from collections.abc import Iterable
 from typing import Unpack
 
+from moorage import _wire
+from moorage.aio.agent import AsyncAgent
 from moorage.aio.conversation import AsyncConversation
-from moorage.aio.delivery import OnProgress, deliver, delivered
+from moorage.aio.delivery import AsyncParcel, OnProgress, deliver, delivered
+from moorage.aio.run import AsyncRun
 from moorage.aio.transport import AsyncTransport
 from moorage.attachments import Abilities, Attachments, Deliveries, Delivery, abilities_message
 from moorage.conversations import ConversationOptions, spec_message
 from moorage.lineage import Lineage, Origin
+from moorage.options import WAIT_SECONDS, CommandLine, SandboxOptions, claim_fields, command_message
+from moorage.runs import Step
 from moorage.v1 import runner_pb2 as pb
 from moorage.v1.runner_pb2_grpc import RunnerServiceStub
 
@@ -43,6 +50,51 @@ class AsyncRunnerSource:
             RunnerServiceStub(self._transport.channel).CreateConversation, request
         )
         return AsyncConversation(self._transport, response.conversation)
+
+    async def start_run(self, steps: Iterable[Step], **options: Unpack[ConversationOptions]) -> AsyncRun:
+        """Start a plan on this workspace. The options describe each step's conversation."""
+        request = pb.StartRunRequest(
+            spec=spec_message(self.name, options), steps=[step.message() for step in steps]
+        )
+        response = await self._transport.call(RunnerServiceStub(self._transport.channel).StartRun, request)
+        return AsyncRun(self._transport, response.run)
+
+    async def spawn(
+        self,
+        command: CommandLine,
+        *,
+        name: str = "agent",
+        sandbox: str = "",
+        attachments: Attachments = (),
+        cwd: str = "",
+        timeout: float | None = None,
+        terminal: tuple[int, int] | None = None,
+        confirm: float | None = None,
+        on_progress: OnProgress = None,
+        **options: Unpack[SandboxOptions],
+    ) -> AsyncAgent:
+        """Ensure a sandbox, deliver the inputs and start a named agent process, or else leave nothing behind.
+
+        It fails if the process ends with an error within `confirm` seconds, one by default.
+        """
+        parcel = AsyncParcel(attachments, on_progress)
+        claim = claim_fields(self.name, options)
+        del claim["no_queue"]  # a wait of zero says it
+        wait = options.get("wait", WAIT_SECONDS)
+        first = pb.SpawnAgentRequest(
+            name=name,
+            sandbox_name=sandbox,
+            wait=_wire.duration(math.inf if wait is None else wait),
+            command=command_message(command, {"cwd": cwd, "timeout": timeout, "terminal": terminal}, True),
+            confirm=_wire.duration(confirm),
+            attachments=parcel.headers,
+            **claim,
+        )
+        method = RunnerServiceStub(self._transport.channel).SpawnAgent
+        response = await self._transport.upload(
+            method, lambda: parcel.requests(first), repeatable=parcel.repeatable
+        )
+        return AsyncAgent(self._transport, response.agent, response.attachments)
 
     async def lineage(self, path: str, *, revision: int = 0) -> Lineage:
         """Which call made the file and from which inputs, and the same of those inputs."""

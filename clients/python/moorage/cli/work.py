@@ -7,12 +7,15 @@ import click
 from moorage.cli.common import connect, json_option, print_json, print_table
 
 if TYPE_CHECKING:
+    from moorage.runs import RunInfo
+    from moorage.sync.run import Run
     from moorage.sync.turn import Turn
+    from moorage.turns import TurnInfo
 
 
 @click.group()
 def work() -> None:
-    """List, stop, hold and resume what agents are doing.
+    """List, stop, hold and resume turns and runs.
 
     \b
     Examples:
@@ -25,8 +28,9 @@ def work() -> None:
 @click.option("--all", "everything", is_flag=True, help="Include work that has ended.")
 @json_option
 def list_(everything: bool, as_json: bool) -> None:
-    """List active turns, oldest first."""
-    found = connect().turns(active_only=not everything)
+    """List active runs, and then turns, oldest first."""
+    client, active = connect(), not everything
+    found: list[RunInfo | TurnInfo] = [*client.runs(active_only=active), *client.turns(active_only=active)]
     if as_json:
         print_json(found)
         return
@@ -34,8 +38,8 @@ def list_(everything: bool, as_json: bool) -> None:
     print_table(("ID", "STATE", "REASON", "STARTED"), rows)
 
 
-def _find(work_id: str) -> "Turn":
-    return connect().turn(work_id)
+def _find(work_id: str) -> "Run | Turn":
+    return connect().run(work_id) if work_id.startswith("run-") else connect().turn(work_id)
 
 
 @work.command()

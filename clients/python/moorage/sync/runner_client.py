@@ -4,9 +4,13 @@
 import contextlib
 from collections.abc import Generator
 
+from moorage.agents import AgentInfo
 from moorage.conversations import ConversationInfo
 from moorage.ledger import Artifact, UsageRecord
+from moorage.runs import RunInfo
+from moorage.sync.agent import Agent
 from moorage.sync.conversation import Conversation
+from moorage.sync.run import Run
 from moorage.sync.transport import Transport
 from moorage.sync.turn import Turn
 from moorage.tools import Tool
@@ -49,6 +53,30 @@ class RunnerClient:
         request = pb.ListTurnsRequest(conversation_id=conversation_id, active_only=active_only)
         pages = self.transport.pages(RunnerServiceStub(self.transport.channel).ListTurns, request)
         return [TurnInfo.of(turn) for page in pages for turn in page.turns]
+
+    def run(self, run_id: str) -> Run:
+        """A run that exists. `workspace.start_run()` starts one."""
+        request = pb.GetRunRequest(run_id=run_id)
+        response = self.transport.call(RunnerServiceStub(self.transport.channel).GetRun, request)
+        return Run(self.transport, response.run)
+
+    def runs(self, *, active_only: bool = False) -> list[RunInfo]:
+        """Oldest first."""
+        request = pb.ListRunsRequest(active_only=active_only)
+        pages = self.transport.pages(RunnerServiceStub(self.transport.channel).ListRuns, request)
+        return [RunInfo.of(run) for page in pages for run in page.runs]
+
+    def agent(self, sandbox: str, name: str = "") -> Agent:
+        """A spawned agent. The name may be left out where the sandbox has just one."""
+        request = pb.GetAgentRequest(sandbox_id=sandbox, name=name)
+        response = self.transport.call(RunnerServiceStub(self.transport.channel).GetAgent, request)
+        return Agent(self.transport, response.agent)
+
+    def agents(self, *, sandbox: str = "", include_ended: bool = False) -> list[AgentInfo]:
+        """Oldest first."""
+        request = pb.ListAgentsRequest(sandbox_id=sandbox, include_ended=include_ended)
+        pages = self.transport.pages(RunnerServiceStub(self.transport.channel).ListAgents, request)
+        return [AgentInfo.of(agent) for page in pages for agent in page.agents]
 
     def usage(self, after: int = 0, *, follow: bool = False) -> Generator[UsageRecord, None, None]:
         """The tenant's usage after that cursor. With `follow`, also what is yet to come."""

@@ -1,13 +1,20 @@
 # Generated from moorage/aio/runner_source.py by scripts/generate. Do not edit.
 """Gives a workspace its methods for attachments and agents."""
 
+import math
+from collections.abc import Iterable
 from typing import Unpack
 
+from moorage import _wire
 from moorage.attachments import Abilities, Attachments, Deliveries, Delivery, abilities_message
 from moorage.conversations import ConversationOptions, spec_message
 from moorage.lineage import Lineage, Origin
+from moorage.options import WAIT_SECONDS, CommandLine, SandboxOptions, claim_fields, command_message
+from moorage.runs import Step
+from moorage.sync.agent import Agent
 from moorage.sync.conversation import Conversation
-from moorage.sync.delivery import OnProgress, deliver, delivered
+from moorage.sync.delivery import OnProgress, Parcel, deliver, delivered
+from moorage.sync.run import Run
 from moorage.sync.transport import Transport
 from moorage.v1 import runner_pb2 as pb
 from moorage.v1.runner_pb2_grpc import RunnerServiceStub
@@ -44,6 +51,51 @@ class RunnerSource:
             RunnerServiceStub(self._transport.channel).CreateConversation, request
         )
         return Conversation(self._transport, response.conversation)
+
+    def start_run(self, steps: Iterable[Step], **options: Unpack[ConversationOptions]) -> Run:
+        """Start a plan on this workspace. The options describe each step's conversation."""
+        request = pb.StartRunRequest(
+            spec=spec_message(self.name, options), steps=[step.message() for step in steps]
+        )
+        response = self._transport.call(RunnerServiceStub(self._transport.channel).StartRun, request)
+        return Run(self._transport, response.run)
+
+    def spawn(
+        self,
+        command: CommandLine,
+        *,
+        name: str = "agent",
+        sandbox: str = "",
+        attachments: Attachments = (),
+        cwd: str = "",
+        timeout: float | None = None,
+        terminal: tuple[int, int] | None = None,
+        confirm: float | None = None,
+        on_progress: OnProgress = None,
+        **options: Unpack[SandboxOptions],
+    ) -> Agent:
+        """Ensure a sandbox, deliver the inputs and start a named agent process, or else leave nothing behind.
+
+        It fails if the process ends with an error within `confirm` seconds, one by default.
+        """
+        parcel = Parcel(attachments, on_progress)
+        claim = claim_fields(self.name, options)
+        del claim["no_queue"]  # a wait of zero says it
+        wait = options.get("wait", WAIT_SECONDS)
+        first = pb.SpawnAgentRequest(
+            name=name,
+            sandbox_name=sandbox,
+            wait=_wire.duration(math.inf if wait is None else wait),
+            command=command_message(command, {"cwd": cwd, "timeout": timeout, "terminal": terminal}, True),
+            confirm=_wire.duration(confirm),
+            attachments=parcel.headers,
+            **claim,
+        )
+        method = RunnerServiceStub(self._transport.channel).SpawnAgent
+        response = self._transport.upload(
+            method, lambda: parcel.requests(first), repeatable=parcel.repeatable
+        )
+        return Agent(self._transport, response.agent, response.attachments)
 
     def lineage(self, path: str, *, revision: int = 0) -> Lineage:
         """Which call made the file and from which inputs, and the same of those inputs."""

@@ -140,6 +140,56 @@ class RunnerServiceStub:
                 request_serializer=moorage_dot_v1_dot_runner__pb2.StreamEventsRequest.SerializeToString,
                 response_deserializer=moorage_dot_v1_dot_runner__pb2.StreamEventsResponse.FromString,
                 _registered_method=True)
+        self.StartRun = channel.unary_unary(
+                '/moorage.v1.RunnerService/StartRun',
+                request_serializer=moorage_dot_v1_dot_runner__pb2.StartRunRequest.SerializeToString,
+                response_deserializer=moorage_dot_v1_dot_runner__pb2.StartRunResponse.FromString,
+                _registered_method=True)
+        self.GetRun = channel.unary_unary(
+                '/moorage.v1.RunnerService/GetRun',
+                request_serializer=moorage_dot_v1_dot_runner__pb2.GetRunRequest.SerializeToString,
+                response_deserializer=moorage_dot_v1_dot_runner__pb2.GetRunResponse.FromString,
+                _registered_method=True)
+        self.ListRuns = channel.unary_unary(
+                '/moorage.v1.RunnerService/ListRuns',
+                request_serializer=moorage_dot_v1_dot_runner__pb2.ListRunsRequest.SerializeToString,
+                response_deserializer=moorage_dot_v1_dot_runner__pb2.ListRunsResponse.FromString,
+                _registered_method=True)
+        self.StopRun = channel.unary_unary(
+                '/moorage.v1.RunnerService/StopRun',
+                request_serializer=moorage_dot_v1_dot_runner__pb2.StopRunRequest.SerializeToString,
+                response_deserializer=moorage_dot_v1_dot_runner__pb2.StopRunResponse.FromString,
+                _registered_method=True)
+        self.HoldRun = channel.unary_unary(
+                '/moorage.v1.RunnerService/HoldRun',
+                request_serializer=moorage_dot_v1_dot_runner__pb2.HoldRunRequest.SerializeToString,
+                response_deserializer=moorage_dot_v1_dot_runner__pb2.HoldRunResponse.FromString,
+                _registered_method=True)
+        self.ResumeRun = channel.unary_unary(
+                '/moorage.v1.RunnerService/ResumeRun',
+                request_serializer=moorage_dot_v1_dot_runner__pb2.ResumeRunRequest.SerializeToString,
+                response_deserializer=moorage_dot_v1_dot_runner__pb2.ResumeRunResponse.FromString,
+                _registered_method=True)
+        self.SpawnAgent = channel.stream_unary(
+                '/moorage.v1.RunnerService/SpawnAgent',
+                request_serializer=moorage_dot_v1_dot_runner__pb2.SpawnAgentRequest.SerializeToString,
+                response_deserializer=moorage_dot_v1_dot_runner__pb2.SpawnAgentResponse.FromString,
+                _registered_method=True)
+        self.GetAgent = channel.unary_unary(
+                '/moorage.v1.RunnerService/GetAgent',
+                request_serializer=moorage_dot_v1_dot_runner__pb2.GetAgentRequest.SerializeToString,
+                response_deserializer=moorage_dot_v1_dot_runner__pb2.GetAgentResponse.FromString,
+                _registered_method=True)
+        self.ListAgents = channel.unary_unary(
+                '/moorage.v1.RunnerService/ListAgents',
+                request_serializer=moorage_dot_v1_dot_runner__pb2.ListAgentsRequest.SerializeToString,
+                response_deserializer=moorage_dot_v1_dot_runner__pb2.ListAgentsResponse.FromString,
+                _registered_method=True)
+        self.StopAgent = channel.unary_unary(
+                '/moorage.v1.RunnerService/StopAgent',
+                request_serializer=moorage_dot_v1_dot_runner__pb2.StopAgentRequest.SerializeToString,
+                response_deserializer=moorage_dot_v1_dot_runner__pb2.StopAgentResponse.FromString,
+                _registered_method=True)
         self.StreamUsage = channel.unary_stream(
                 '/moorage.v1.RunnerService/StreamUsage',
                 request_serializer=moorage_dot_v1_dot_runner__pb2.StreamUsageRequest.SerializeToString,
@@ -304,6 +354,77 @@ class RunnerServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def StartRun(self, request, context):
+        """Starts a plan of steps. Each has its own conversation, lease and write prefix. A cycle is refused.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetRun(self, request, context):
+        """Reads a run with its steps, and can wait until it ends or needs someone.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListRuns(self, request, context):
+        """Lists runs, oldest first.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def StopRun(self, request, context):
+        """Ends a run and its steps, in any state. Stopping twice, or after the end, is harmless.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def HoldRun(self, request, context):
+        """Holds a run's turns, and starts no more steps until ResumeRun. A command goes on to its end.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ResumeRun(self, request, context):
+        """Lets a paused run, and each of its paused steps, go on now.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SpawnAgent(self, request_iterator, context):
+        """Ensures a sandbox, delivers the inputs, starts a named agent process there and confirms that it runs.
+        If a step fails, what the call made is removed, and only that.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetAgent(self, request, context):
+        """Finds an agent. To attach to it, give its sandbox id and exec id to SandboxService.Attach.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListAgents(self, request, context):
+        """Lists agents, oldest first.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def StopAgent(self, request, context):
+        """Ends an agent's whole process tree. Stopping twice, or after the end, is harmless.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def StreamUsage(self, request, context):
         """Streams the tenant's usage from any kept cursor, with no gaps.
         """
@@ -425,6 +546,56 @@ def add_RunnerServiceServicer_to_server(servicer, server):
                     servicer.StreamEvents,
                     request_deserializer=moorage_dot_v1_dot_runner__pb2.StreamEventsRequest.FromString,
                     response_serializer=moorage_dot_v1_dot_runner__pb2.StreamEventsResponse.SerializeToString,
+            ),
+            'StartRun': grpc.unary_unary_rpc_method_handler(
+                    servicer.StartRun,
+                    request_deserializer=moorage_dot_v1_dot_runner__pb2.StartRunRequest.FromString,
+                    response_serializer=moorage_dot_v1_dot_runner__pb2.StartRunResponse.SerializeToString,
+            ),
+            'GetRun': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetRun,
+                    request_deserializer=moorage_dot_v1_dot_runner__pb2.GetRunRequest.FromString,
+                    response_serializer=moorage_dot_v1_dot_runner__pb2.GetRunResponse.SerializeToString,
+            ),
+            'ListRuns': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListRuns,
+                    request_deserializer=moorage_dot_v1_dot_runner__pb2.ListRunsRequest.FromString,
+                    response_serializer=moorage_dot_v1_dot_runner__pb2.ListRunsResponse.SerializeToString,
+            ),
+            'StopRun': grpc.unary_unary_rpc_method_handler(
+                    servicer.StopRun,
+                    request_deserializer=moorage_dot_v1_dot_runner__pb2.StopRunRequest.FromString,
+                    response_serializer=moorage_dot_v1_dot_runner__pb2.StopRunResponse.SerializeToString,
+            ),
+            'HoldRun': grpc.unary_unary_rpc_method_handler(
+                    servicer.HoldRun,
+                    request_deserializer=moorage_dot_v1_dot_runner__pb2.HoldRunRequest.FromString,
+                    response_serializer=moorage_dot_v1_dot_runner__pb2.HoldRunResponse.SerializeToString,
+            ),
+            'ResumeRun': grpc.unary_unary_rpc_method_handler(
+                    servicer.ResumeRun,
+                    request_deserializer=moorage_dot_v1_dot_runner__pb2.ResumeRunRequest.FromString,
+                    response_serializer=moorage_dot_v1_dot_runner__pb2.ResumeRunResponse.SerializeToString,
+            ),
+            'SpawnAgent': grpc.stream_unary_rpc_method_handler(
+                    servicer.SpawnAgent,
+                    request_deserializer=moorage_dot_v1_dot_runner__pb2.SpawnAgentRequest.FromString,
+                    response_serializer=moorage_dot_v1_dot_runner__pb2.SpawnAgentResponse.SerializeToString,
+            ),
+            'GetAgent': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetAgent,
+                    request_deserializer=moorage_dot_v1_dot_runner__pb2.GetAgentRequest.FromString,
+                    response_serializer=moorage_dot_v1_dot_runner__pb2.GetAgentResponse.SerializeToString,
+            ),
+            'ListAgents': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListAgents,
+                    request_deserializer=moorage_dot_v1_dot_runner__pb2.ListAgentsRequest.FromString,
+                    response_serializer=moorage_dot_v1_dot_runner__pb2.ListAgentsResponse.SerializeToString,
+            ),
+            'StopAgent': grpc.unary_unary_rpc_method_handler(
+                    servicer.StopAgent,
+                    request_deserializer=moorage_dot_v1_dot_runner__pb2.StopAgentRequest.FromString,
+                    response_serializer=moorage_dot_v1_dot_runner__pb2.StopAgentResponse.SerializeToString,
             ),
             'StreamUsage': grpc.unary_stream_rpc_method_handler(
                     servicer.StreamUsage,
@@ -1005,6 +1176,276 @@ class RunnerService:
             '/moorage.v1.RunnerService/StreamEvents',
             moorage_dot_v1_dot_runner__pb2.StreamEventsRequest.SerializeToString,
             moorage_dot_v1_dot_runner__pb2.StreamEventsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def StartRun(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/moorage.v1.RunnerService/StartRun',
+            moorage_dot_v1_dot_runner__pb2.StartRunRequest.SerializeToString,
+            moorage_dot_v1_dot_runner__pb2.StartRunResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetRun(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/moorage.v1.RunnerService/GetRun',
+            moorage_dot_v1_dot_runner__pb2.GetRunRequest.SerializeToString,
+            moorage_dot_v1_dot_runner__pb2.GetRunResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListRuns(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/moorage.v1.RunnerService/ListRuns',
+            moorage_dot_v1_dot_runner__pb2.ListRunsRequest.SerializeToString,
+            moorage_dot_v1_dot_runner__pb2.ListRunsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def StopRun(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/moorage.v1.RunnerService/StopRun',
+            moorage_dot_v1_dot_runner__pb2.StopRunRequest.SerializeToString,
+            moorage_dot_v1_dot_runner__pb2.StopRunResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def HoldRun(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/moorage.v1.RunnerService/HoldRun',
+            moorage_dot_v1_dot_runner__pb2.HoldRunRequest.SerializeToString,
+            moorage_dot_v1_dot_runner__pb2.HoldRunResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ResumeRun(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/moorage.v1.RunnerService/ResumeRun',
+            moorage_dot_v1_dot_runner__pb2.ResumeRunRequest.SerializeToString,
+            moorage_dot_v1_dot_runner__pb2.ResumeRunResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SpawnAgent(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_unary(
+            request_iterator,
+            target,
+            '/moorage.v1.RunnerService/SpawnAgent',
+            moorage_dot_v1_dot_runner__pb2.SpawnAgentRequest.SerializeToString,
+            moorage_dot_v1_dot_runner__pb2.SpawnAgentResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetAgent(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/moorage.v1.RunnerService/GetAgent',
+            moorage_dot_v1_dot_runner__pb2.GetAgentRequest.SerializeToString,
+            moorage_dot_v1_dot_runner__pb2.GetAgentResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListAgents(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/moorage.v1.RunnerService/ListAgents',
+            moorage_dot_v1_dot_runner__pb2.ListAgentsRequest.SerializeToString,
+            moorage_dot_v1_dot_runner__pb2.ListAgentsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def StopAgent(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/moorage.v1.RunnerService/StopAgent',
+            moorage_dot_v1_dot_runner__pb2.StopAgentRequest.SerializeToString,
+            moorage_dot_v1_dot_runner__pb2.StopAgentResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -77,6 +77,28 @@ class RunnerServiceStub:
     """Reads a page of a conversation's transcript."""
     StreamEvents: _grpc.UnaryStreamMultiCallable[_runner_pb2.StreamEventsRequest, _runner_pb2.StreamEventsResponse]
     """Streams the events of a turn or of a conversation from any cursor, with no gaps."""
+    StartRun: _grpc.UnaryUnaryMultiCallable[_runner_pb2.StartRunRequest, _runner_pb2.StartRunResponse]
+    """Starts a plan of steps. Each has its own conversation, lease and write prefix. A cycle is refused."""
+    GetRun: _grpc.UnaryUnaryMultiCallable[_runner_pb2.GetRunRequest, _runner_pb2.GetRunResponse]
+    """Reads a run with its steps, and can wait until it ends or needs someone."""
+    ListRuns: _grpc.UnaryUnaryMultiCallable[_runner_pb2.ListRunsRequest, _runner_pb2.ListRunsResponse]
+    """Lists runs, oldest first."""
+    StopRun: _grpc.UnaryUnaryMultiCallable[_runner_pb2.StopRunRequest, _runner_pb2.StopRunResponse]
+    """Ends a run and its steps, in any state. Stopping twice, or after the end, is harmless."""
+    HoldRun: _grpc.UnaryUnaryMultiCallable[_runner_pb2.HoldRunRequest, _runner_pb2.HoldRunResponse]
+    """Holds a run's turns, and starts no more steps until ResumeRun. A command goes on to its end."""
+    ResumeRun: _grpc.UnaryUnaryMultiCallable[_runner_pb2.ResumeRunRequest, _runner_pb2.ResumeRunResponse]
+    """Lets a paused run, and each of its paused steps, go on now."""
+    SpawnAgent: _grpc.StreamUnaryMultiCallable[_runner_pb2.SpawnAgentRequest, _runner_pb2.SpawnAgentResponse]
+    """Ensures a sandbox, delivers the inputs, starts a named agent process there and confirms that it runs.
+    If a step fails, what the call made is removed, and only that.
+    """
+    GetAgent: _grpc.UnaryUnaryMultiCallable[_runner_pb2.GetAgentRequest, _runner_pb2.GetAgentResponse]
+    """Finds an agent. To attach to it, give its sandbox id and exec id to SandboxService.Attach."""
+    ListAgents: _grpc.UnaryUnaryMultiCallable[_runner_pb2.ListAgentsRequest, _runner_pb2.ListAgentsResponse]
+    """Lists agents, oldest first."""
+    StopAgent: _grpc.UnaryUnaryMultiCallable[_runner_pb2.StopAgentRequest, _runner_pb2.StopAgentResponse]
+    """Ends an agent's whole process tree. Stopping twice, or after the end, is harmless."""
     StreamUsage: _grpc.UnaryStreamMultiCallable[_runner_pb2.StreamUsageRequest, _runner_pb2.StreamUsageResponse]
     """Streams the tenant's usage from any kept cursor, with no gaps."""
     StreamArtifacts: _grpc.UnaryStreamMultiCallable[_runner_pb2.StreamArtifactsRequest, _runner_pb2.StreamArtifactsResponse]
@@ -131,6 +153,28 @@ class RunnerServiceAsyncStub(RunnerServiceStub):
     """Reads a page of a conversation's transcript."""
     StreamEvents: _aio.UnaryStreamMultiCallable[_runner_pb2.StreamEventsRequest, _runner_pb2.StreamEventsResponse]  # type: ignore[assignment]
     """Streams the events of a turn or of a conversation from any cursor, with no gaps."""
+    StartRun: _aio.UnaryUnaryMultiCallable[_runner_pb2.StartRunRequest, _runner_pb2.StartRunResponse]  # type: ignore[assignment]
+    """Starts a plan of steps. Each has its own conversation, lease and write prefix. A cycle is refused."""
+    GetRun: _aio.UnaryUnaryMultiCallable[_runner_pb2.GetRunRequest, _runner_pb2.GetRunResponse]  # type: ignore[assignment]
+    """Reads a run with its steps, and can wait until it ends or needs someone."""
+    ListRuns: _aio.UnaryUnaryMultiCallable[_runner_pb2.ListRunsRequest, _runner_pb2.ListRunsResponse]  # type: ignore[assignment]
+    """Lists runs, oldest first."""
+    StopRun: _aio.UnaryUnaryMultiCallable[_runner_pb2.StopRunRequest, _runner_pb2.StopRunResponse]  # type: ignore[assignment]
+    """Ends a run and its steps, in any state. Stopping twice, or after the end, is harmless."""
+    HoldRun: _aio.UnaryUnaryMultiCallable[_runner_pb2.HoldRunRequest, _runner_pb2.HoldRunResponse]  # type: ignore[assignment]
+    """Holds a run's turns, and starts no more steps until ResumeRun. A command goes on to its end."""
+    ResumeRun: _aio.UnaryUnaryMultiCallable[_runner_pb2.ResumeRunRequest, _runner_pb2.ResumeRunResponse]  # type: ignore[assignment]
+    """Lets a paused run, and each of its paused steps, go on now."""
+    SpawnAgent: _aio.StreamUnaryMultiCallable[_runner_pb2.SpawnAgentRequest, _runner_pb2.SpawnAgentResponse]  # type: ignore[assignment]
+    """Ensures a sandbox, delivers the inputs, starts a named agent process there and confirms that it runs.
+    If a step fails, what the call made is removed, and only that.
+    """
+    GetAgent: _aio.UnaryUnaryMultiCallable[_runner_pb2.GetAgentRequest, _runner_pb2.GetAgentResponse]  # type: ignore[assignment]
+    """Finds an agent. To attach to it, give its sandbox id and exec id to SandboxService.Attach."""
+    ListAgents: _aio.UnaryUnaryMultiCallable[_runner_pb2.ListAgentsRequest, _runner_pb2.ListAgentsResponse]  # type: ignore[assignment]
+    """Lists agents, oldest first."""
+    StopAgent: _aio.UnaryUnaryMultiCallable[_runner_pb2.StopAgentRequest, _runner_pb2.StopAgentResponse]  # type: ignore[assignment]
+    """Ends an agent's whole process tree. Stopping twice, or after the end, is harmless."""
     StreamUsage: _aio.UnaryStreamMultiCallable[_runner_pb2.StreamUsageRequest, _runner_pb2.StreamUsageResponse]  # type: ignore[assignment]
     """Streams the tenant's usage from any kept cursor, with no gaps."""
     StreamArtifacts: _aio.UnaryStreamMultiCallable[_runner_pb2.StreamArtifactsRequest, _runner_pb2.StreamArtifactsResponse]  # type: ignore[assignment]
@@ -308,6 +352,88 @@ class RunnerServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_runner_pb2.StreamEventsResponse], _abc.AsyncIterator[_runner_pb2.StreamEventsResponse]]:
         """Streams the events of a turn or of a conversation from any cursor, with no gaps."""
+
+    @_abc_1.abstractmethod
+    def StartRun(
+        self,
+        request: _runner_pb2.StartRunRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_runner_pb2.StartRunResponse, _abc.Awaitable[_runner_pb2.StartRunResponse]]:
+        """Starts a plan of steps. Each has its own conversation, lease and write prefix. A cycle is refused."""
+
+    @_abc_1.abstractmethod
+    def GetRun(
+        self,
+        request: _runner_pb2.GetRunRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_runner_pb2.GetRunResponse, _abc.Awaitable[_runner_pb2.GetRunResponse]]:
+        """Reads a run with its steps, and can wait until it ends or needs someone."""
+
+    @_abc_1.abstractmethod
+    def ListRuns(
+        self,
+        request: _runner_pb2.ListRunsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_runner_pb2.ListRunsResponse, _abc.Awaitable[_runner_pb2.ListRunsResponse]]:
+        """Lists runs, oldest first."""
+
+    @_abc_1.abstractmethod
+    def StopRun(
+        self,
+        request: _runner_pb2.StopRunRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_runner_pb2.StopRunResponse, _abc.Awaitable[_runner_pb2.StopRunResponse]]:
+        """Ends a run and its steps, in any state. Stopping twice, or after the end, is harmless."""
+
+    @_abc_1.abstractmethod
+    def HoldRun(
+        self,
+        request: _runner_pb2.HoldRunRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_runner_pb2.HoldRunResponse, _abc.Awaitable[_runner_pb2.HoldRunResponse]]:
+        """Holds a run's turns, and starts no more steps until ResumeRun. A command goes on to its end."""
+
+    @_abc_1.abstractmethod
+    def ResumeRun(
+        self,
+        request: _runner_pb2.ResumeRunRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_runner_pb2.ResumeRunResponse, _abc.Awaitable[_runner_pb2.ResumeRunResponse]]:
+        """Lets a paused run, and each of its paused steps, go on now."""
+
+    @_abc_1.abstractmethod
+    def SpawnAgent(
+        self,
+        request_iterator: _MaybeAsyncIterator[_runner_pb2.SpawnAgentRequest],
+        context: _ServicerContext,
+    ) -> _typing.Union[_runner_pb2.SpawnAgentResponse, _abc.Awaitable[_runner_pb2.SpawnAgentResponse]]:
+        """Ensures a sandbox, delivers the inputs, starts a named agent process there and confirms that it runs.
+        If a step fails, what the call made is removed, and only that.
+        """
+
+    @_abc_1.abstractmethod
+    def GetAgent(
+        self,
+        request: _runner_pb2.GetAgentRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_runner_pb2.GetAgentResponse, _abc.Awaitable[_runner_pb2.GetAgentResponse]]:
+        """Finds an agent. To attach to it, give its sandbox id and exec id to SandboxService.Attach."""
+
+    @_abc_1.abstractmethod
+    def ListAgents(
+        self,
+        request: _runner_pb2.ListAgentsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_runner_pb2.ListAgentsResponse, _abc.Awaitable[_runner_pb2.ListAgentsResponse]]:
+        """Lists agents, oldest first."""
+
+    @_abc_1.abstractmethod
+    def StopAgent(
+        self,
+        request: _runner_pb2.StopAgentRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_runner_pb2.StopAgentResponse, _abc.Awaitable[_runner_pb2.StopAgentResponse]]:
+        """Ends an agent's whole process tree. Stopping twice, or after the end, is harmless."""
 
     @_abc_1.abstractmethod
     def StreamUsage(

@@ -208,3 +208,68 @@ class LedgerRow(SQLModel, table=True):
     number: int = Field(primary_key=True, sa_type=BigInteger)
     data: dict[str, Any] = Field(sa_type=JSON)
     created_at: float = Field(index=True)
+
+
+class RunRow(WorkRow, table=True):
+    """Its row lock comes before those of its steps' conversations."""
+
+    __tablename__ = "run"
+    __table_args__ = (Index("ix_run_listing", "tenant", "created_at"),)
+
+    id: str = Field(primary_key=True)
+    tenant: str
+    workspace_id: str
+    work: dict[str, Any] = Field(sa_type=JSON)
+    spec: dict[str, Any] = Field(sa_type=JSON)
+    held: bool = False
+    settled: bool = False
+    created_at: float
+    finished_at: float | None = Field(default=None, index=True)
+
+
+class StepRow(WorkRow, table=True):
+    __tablename__ = "run_step"
+
+    run_id: str = Field(primary_key=True)
+    position: int = Field(primary_key=True)
+    plan: dict[str, Any] = Field(sa_type=JSON)
+    conversation_id: str = ""
+    turn_id: str = ""
+    text: str = Field(default="", sa_type=JSON)
+    command_seconds: float = 0
+    retries: int = 0
+    settled: bool = False
+    """Whether its lease is released and, for a command, its artifacts are registered."""
+
+
+class AgentState(enum.StrEnum):
+    STARTING = "starting"
+    UNDOING = "undoing"
+    RUNNING = "running"
+    ENDED = "ended"
+
+
+class AgentRow(SQLModel, table=True):
+    __tablename__ = "agent"
+    __table_args__ = (Index("ix_agent_listing", "tenant", "created_at"),)
+
+    id: str = Field(primary_key=True)
+    tenant: str
+    request_key: str | None = Field(unique=True)
+    fingerprint: str
+    name: str
+    work: dict[str, Any] = Field(sa_type=JSON)
+    working_directory: str
+    state: str
+    starting_until: float
+    """The spawning call keeps moving this on. Once it has passed, the spawn is undone."""
+    workspace_id: str = ""
+    sandbox_id: str = Field(default="", index=True)
+    attachment_ids: list[str] = Field(sa_type=JSON)
+    made_workspace: bool = False
+    made_sandbox: bool = False
+    made_attachment_ids: list[str] = Field(default_factory=list, sa_type=JSON)
+    made_attachments_directory: bool = False
+    exit_code: int | None = None
+    created_at: float
+    finished_at: float | None = Field(default=None, index=True)

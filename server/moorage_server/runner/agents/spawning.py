@@ -1,0 +1,272 @@
+"""Spawning an agent. Its row notes each thing that is made, so that a job can undo a spawn that failed."""
+
+import asyncio
+import contextlib
+import hashlib
+import posixpath
+import re
+from collections.abc import AsyncIterator, Callable, Sequence
+from dataclasses import asdict, dataclass, replace
+
+from sqlmodel import Session, col, select
+
+from moorage_server.db.database import notify
+from moorage_server.db.dialects import lock
+from moorage_server.db.tables.runner import AgentRow, AgentState, AttachmentRow, Outcome
+from moorage_server.db.tables.sandbox import ExecRow, LeaseRow
+from moorage_server.errors import (
+    AlreadyExists,
+    FailedPrecondition,
+    Failure,
+    InvalidArgument,
+    NotFound,
+    ResourceExhausted,
+    Unavailable,
+)
+from moorage_server.identity import Caller, check_chosen_id, new_id
+from moorage_server.lease.acquisition import LeaseRequest
+from moorage_server.runner import jobs
+from moorage_server.runner.agents.agents import REGISTERED, agent_topic
+from moorage_server.runner.attachments import names
+from moorage_server.runner.attachments.delivery import Deliveries, Header, Piece, Target
+from moorage_server.runner.attachments.notes import note, notes
+from moorage_server.runner.jobs import JobKind
+from moorage_server.runner.seams import Work
+from moorage_server.runner.services import Services
+from moorage_server.sandbox.commands import Command
+from moorage_server.sandbox.controls import Controls
+from moorage_server.sandbox.execs import Execs
+from moorage_server.sandbox.lifecycle import takes_commands
+from moorage_server.sandbox.output import Outputs
+from moorage_server.tasks import owned, surviving
+from moorage_server.workspace.workspace import Workspace
+
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
+_PATIENCE_SECONDS = 15
+_UNDO_WAIT_SECONDS = 60
+_OUTPUT_READ_BYTES = 2**20
+_OUTPUT_SHOWN_CHARACTERS = 400
+
+
+@dataclass(frozen=True)
+class Spawn:
+    name: str
+    lease: LeaseRequest
+    command: Command
+    attachments: Sequence[Header]
+    wait: float
+    confirm: float
+
+    def __post_init__(self) -> None:
+        if not _NAME.fullmatch(self.name):
+            raise InvalidArgument("INVALID_ID", "an agent's name is up to 64 letters, digits and . _ -")
+
+    def fingerprint(self) -> str:
+        meaning = (self.name, self.lease.meaning(), self.command.to_json(), list(self.attachments))
+        return hashlib.sha256(repr(meaning).encode()).hexdigest()
+
+
+class Spawner:
+    def __init__(
+        self, services: Services, deliveries: Deliveries, execs: Execs, outputs: Outputs, controls: Controls
+    ) -> None:
+        self._services = services
+        self._database = services.database
+        self._deliveries = deliveries
+        self._execs = execs
+        self._outputs = outputs
+        self._controls = controls
+
+    async def spawn(
+        self, caller: Caller, spawn: Spawn, pieces: AsyncIterator[Piece], request_id: str
+    ) -> tuple[AgentRow, list[AttachmentRow]]:
+        self._deliveries.check(spawn.attachments)
+        self._services.leases.check(spawn.lease.spec, spawn.lease.size)
+        caller.check_reaches(spawn.lease.spec.workspace)
+        agent = await self._begin(caller, spawn, request_id)
+        if agent.state == AgentState.STARTING:
+            try:
+                async with owned(self._keep_alive(caller, agent.id, spawn.lease.ttl)):
+                    agent = await self._start(caller, agent, spawn, pieces)
+            except Exception:
+                await self._undo(agent.id, _UNDO_WAIT_SECONDS)
+                raise
+            except asyncio.CancelledError:
+                await self._undo(agent.id, 0)
+                raise
+        keys = [(agent.workspace_id, attachment_id) for attachment_id in agent.attachment_ids]
+        return agent, await self._database.read(
+            lambda session: [record for key in keys if (record := session.get(AttachmentRow, key))]
+        )
+
+    async def _begin(self, caller: Caller, spawn: Spawn, request_id: str) -> AgentRow:
+        """A new row, or the agent that this request has spawned already."""
+        key = f"{caller.tenant}/{check_chosen_id('request_id', request_id)}" if request_id else None
+        earlier = select(AgentRow).where(AgentRow.request_key == (key or ""))
+        while twin := await self._database.read(lambda session: session.exec(earlier).first()):
+            if twin.fingerprint != spawn.fingerprint():
+                raise InvalidArgument(
+                    "REQUEST_ID_REUSED", f"request id {request_id!r} was used for another request"
+                )
+            if twin.state in REGISTERED:
+                return twin
+            await self._resolved(twin.id, None)
+        work = Work("agent", new_id("agent"), caller.tenant, caller.principal, spawn.lease.spec.workspace)
+        await self._services.host.authorize(work)
+
+        def begin(session: Session) -> AgentRow:
+            lock(session, f"spawn:{key}")
+            if session.exec(earlier).first():
+                raise Unavailable("SPAWN_IN_PROGRESS", "another call with this request id has just begun")
+            now = self._services.clock()
+            agent = AgentRow(
+                id=work.id,
+                tenant=caller.tenant,
+                request_key=key,
+                fingerprint=spawn.fingerprint(),
+                name=spawn.name,
+                work=asdict(work),
+                working_directory=posixpath.normpath(posixpath.join("/workspace", spawn.command.cwd)),
+                state=AgentState.STARTING,
+                starting_until=now + _PATIENCE_SECONDS,
+                attachment_ids=[header.id or new_id("att") for header in spawn.attachments],
+                created_at=now,
+            )
+            session.add(agent)
+            jobs.schedule(session, JobKind.AGENT, agent.id, agent.starting_until)
+            return agent
+
+        return await self._database.write(begin)
+
+    async def _start(
+        self, caller: Caller, agent: AgentRow, spawn: Spawn, pieces: AsyncIterator[Piece]
+    ) -> AgentRow:
+        workspace = await self._ensure_workspace(caller, agent, spawn.lease.spec.workspace)
+        lease = await self._ensure_sandbox(caller, agent, spawn.lease)
+        records = await self._deliver(agent, workspace, spawn.attachments, pieces)
+        if not takes_commands(await self._services.leases.wait_running(lease, spawn.wait)):
+            raise ResourceExhausted("NO_CAPACITY", f"the sandbox did not run within {spawn.wait:g} s")
+        inputs = {
+            "MOORAGE_ATTACHMENTS": "\n".join(record.path for record in records),
+            "MOORAGE_ATTACHMENT_NOTES": notes(map(note, records)),
+        }
+        command = replace(spawn.command, env={**spawn.command.env, **inputs}, stdin_open=True)
+        await self._confirm(
+            await self._execs.submit(caller, lease.sandbox_id, command, exec_id=agent.id), spawn.confirm
+        )
+
+        def register(session: Session, row: AgentRow) -> None:
+            row.state = AgentState.RUNNING
+            jobs.schedule(session, JobKind.AGENT, row.id)
+            notify(session, agent_topic(row.id))
+
+        return await self._note(agent.id, register)
+
+    async def _note(self, agent_id: str, change: Callable[[Session, AgentRow], None]) -> AgentRow:
+        def write(session: Session) -> AgentRow:
+            row = session.get(AgentRow, agent_id, with_for_update=True)
+            if row is None or row.state != AgentState.STARTING:
+                raise Unavailable("SPAWN_ABANDONED", "the spawn stalled, and was undone")
+            row.starting_until = self._services.clock() + _PATIENCE_SECONDS
+            change(session, row)
+            return row
+
+        return await self._database.write(write)
+
+    async def _keep_alive(self, caller: Caller, agent_id: str, ttl: float | None) -> None:
+        while True:
+            await asyncio.sleep(min(_PATIENCE_SECONDS, ttl or _PATIENCE_SECONDS) / 3)
+            with surviving("keeping a spawn alive"):
+                if sandbox_id := (await self._note(agent_id, lambda *_: None)).sandbox_id:
+                    await self._services.leases.renew(caller, sandbox_id)
+
+    async def _ensure_workspace(self, caller: Caller, agent: AgentRow, name: str) -> Workspace:
+        try:
+            workspace, made = await self._services.workspaces.create(caller, name), True
+        except AlreadyExists:
+            workspace, made = await self._services.workspaces.get(caller, name), False
+
+        def note_workspace(_session: Session, row: AgentRow) -> None:
+            row.workspace_id, row.made_workspace = workspace.id, made
+
+        await self._note(agent.id, note_workspace)
+        return workspace
+
+    async def _ensure_sandbox(self, caller: Caller, agent: AgentRow, asked: LeaseRequest) -> LeaseRow:
+        labels = {**asked.labels, **await self._services.host.labels(Work(**agent.work))}
+        acquired = await self._services.leases.acquire(caller, replace(asked, labels=labels))
+        sandbox_id = acquired.lease.sandbox_id
+        namesakes = select(AgentRow.id).where(
+            AgentRow.sandbox_id == sandbox_id,
+            AgentRow.name == agent.name,
+            col(AgentRow.state).in_((AgentState.STARTING, AgentState.RUNNING)),
+        )
+
+        def note_sandbox(session: Session, row: AgentRow) -> None:
+            lock(session, f"agents:{sandbox_id}")
+            if session.exec(namesakes).first():
+                raise AlreadyExists(
+                    "AGENT_EXISTS", f"an agent {agent.name!r} runs there: stop it, or use another name"
+                )
+            row.sandbox_id, row.made_sandbox = sandbox_id, acquired.created
+
+        await self._note(agent.id, note_sandbox)
+        return acquired.lease
+
+    async def _deliver(
+        self, agent: AgentRow, workspace: Workspace, headers: Sequence[Header], pieces: AsyncIterator[Piece]
+    ) -> list[AttachmentRow]:
+        if not headers:
+            return []
+        had_directory = False
+        with contextlib.suppress(NotFound):
+            had_directory = bool(await workspace.stat(names.DIRECTORY, follow_symlinks=False))
+        written = select(AttachmentRow.id).where(
+            AttachmentRow.workspace_id == workspace.id,
+            col(AttachmentRow.id).in_(agent.attachment_ids),
+            AttachmentRow.path != "",
+        )
+
+        def note_inputs(session: Session, row: AgentRow) -> None:
+            row.made_attachment_ids = sorted(set(row.attachment_ids).difference(session.exec(written)))
+            row.made_attachments_directory = not had_directory
+
+        await self._note(agent.id, note_inputs)
+        named = [replace(header, id=id) for header, id in zip(headers, agent.attachment_ids, strict=True)]
+        records = await self._deliveries.deliver(Target(workspace, None), named, pieces)
+        for record in records:
+            if record.outcome == Outcome.FAILED:
+                raise FailedPrecondition(
+                    "ATTACHMENT_FAILED", f"{record.name!r} was not delivered: {record.detail}"
+                )
+        return records
+
+    async def _confirm(self, record: ExecRow, seconds: float) -> None:
+        await self._controls.write_stdin(record, 0, b"")  # it returns once the guest has started the process
+        record = await self._execs.wait(record, seconds or 1e-3)
+        if record.end is not None and record.exit_code != 0:
+            record = await self._execs.wait(record)
+            output = b"".join((await self._outputs.first_bytes(record, _OUTPUT_READ_BYTES)).values())
+            said = output.decode(errors="replace").strip()[-_OUTPUT_SHOWN_CHARACTERS:] or record.detail
+            how = record.end if record.exit_code is None else f"exit code {record.exit_code}"
+            raise FailedPrecondition(
+                "AGENT_EXITED", f"the agent ended at once ({how})" + (said and f": {said}")
+            )
+
+    async def _undo(self, agent_id: str, wait: float) -> None:
+        def give_up(session: Session, row: AgentRow) -> None:
+            row.state = AgentState.UNDOING
+            jobs.schedule(session, JobKind.AGENT, row.id)
+
+        # Should this fail, the job finds the spawn stalled, and undoes it all the same.
+        with contextlib.suppress(Failure):
+            await self._note(agent_id, give_up)
+            await self._resolved(agent_id, wait)
+
+    async def _resolved(self, agent_id: str, timeout: float | None) -> None:
+        await self._database.read_until(
+            lambda session: session.get(AgentRow, agent_id),
+            lambda row: row is None or row.state in REGISTERED,
+            agent_topic(agent_id),
+            timeout,
+        )

@@ -1,0 +1,1 @@
+"""Plans: steps with dependencies, each a turn or a command in a conversation of its own."""

@@ -1,0 +1,100 @@
+import json
+import re
+import subprocess
+import sys
+import tempfile
+import threading
+from pathlib import Path
+
+import pytest
+
+from tests.client.shell import Cli
+from tests.client.test_terminal import Tmux
+from tests.runner.scripted_model import Refuse, Say, use
+from tests.runner.test_turns import PNG
+from tests.support.waiting import wait_until
+
+
+@pytest.fixture
+def server(model_server):
+    return model_server
+
+
+@pytest.fixture
+def cli(server, tmp_path):
+    with Cli(server.client_env, tmp_path) as cli:
+        yield cli
+
+
+def test_a_turn_prints_its_answer_and_can_be_taken_up_after_a_pause(cli, model, name, tmp_path):
+    (tmp_path / "my chart.PNG").write_bytes(PNG)
+    script = model.script(use("list_files"), Refuse(429, "insufficient_quota"), Say("A chart."))
+    made_with = ("-w", name, "-m", "openai-seeing", "--instructions", script.instructions)
+
+    paused = cli("turn", *made_with, "-a", "my chart.PNG", input=b"\xef\xbb\xbfWhat is it?", status=3)
+
+    assert (script.requests[0].files, paused.stdout) == ([PNG], b"")
+    assert script.requests[0].texts[0].startswith("What is it?")
+    said = paused.stderr.decode()
+    assert all(
+        words in said for words in ("my_chart.PNG: native", "tool: list_files", "paused (BILLING_REFUSED)")
+    )
+    turn_id, conversation_id = re.search(r"moorage work resume (\S+); moorage turn -c (\S+)", said).groups()
+    assert turn_id in [item["id"] for item in cli.json("work", "list")]
+    assert cli("work", "resume", turn_id).stdout == b"running\n"
+    assert cli("turn", "-c", conversation_id).stdout == b"A chart.\n"
+    failed = cli("turn", "-c", conversation_id, "--json", "And?", status=1)
+    assert json.loads(failed.stdout.splitlines()[-1])["status"]["reason"] == "MODEL_NOT_FOUND"
+
+
+def test_a_chat_on_a_terminal_takes_attachments_and_ctrl_c(cli, client, model, name, tmp_path):
+    (chart := tmp_path / "my chart.png").write_bytes(PNG)
+    script = model.script(Say("Endless words", gate=(gate := threading.Event())), Say("A \x1b[2Jchart."))
+    with tempfile.TemporaryDirectory(dir="/tmp") as directory:  # short enough for a socket
+        tmux = Tmux(cli.env, directory)
+        try:
+            tmux.type(
+                f"moorage turn -w {name} -m openai-seeing --instructions '{script.instructions}'; echo left=$?"
+            )
+            tmux.expect(r"^>")
+            tmux.type("Ramble.")
+            tmux.expect("^Endless")
+            tmux("send-keys", "C-c")
+            tmux.expect(r"stopped\s+^>")
+            gate.set()
+            tmux.type(f"/attach {chart}")
+            tmux.type("What is this?")
+            tmux.expect(r"^A \\x1b\[2Jchart\.\s+^>")
+            tmux("send-keys", "C-d")
+            tmux.expect("left=0")
+        finally:
+            tmux("kill-server")
+    assert script.requests[1].files == [PNG]
+    [conversation] = client.conversations(workspace=name)
+    assert [info.status.state for info in client.turns(conversation_id=conversation.id)] == [
+        "stopped",
+        "completed",
+    ]
+
+
+def test_spawn_then_attach_without_the_agents_name(cli, client, name, tmp_path):
+    (tmp_path / "brief.txt").write_text("the brief\n")
+    harness = ("sh", "-c", 'cat "$MOORAGE_ATTACHMENTS" -; exit 5')
+    spawned = cli(
+        "spawn", "-w", name, "--sandbox", name, "-a", "brief.txt", "--read-only", "/ref/**", "--", *harness
+    )
+    [listed] = cli.json("agent", "list", name)
+    assert (listed["sandbox_id"], listed["running"]) == (spawned.stdout.decode().strip(), True)
+    assert cli("agent", "attach", name, input=b"more\n", status=5).stdout == b"the brief\nmore\n"
+    wait_until(lambda: not client.agents(sandbox=name))
+    client.sandbox(name).stop()
+
+
+@pytest.mark.parametrize("page", ["runner.md", "runs.md", "agents.md"])
+def test_the_manuals_examples_run(server, page):
+    text = (Path(__file__).parents[2] / "docs" / page).read_text()
+    [example] = re.findall(r"^```python\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
+    done = subprocess.run(
+        [sys.executable, "-W", "error", "-c", example], env=server.client_env, capture_output=True
+    )
+    assert (done.returncode, done.stderr.decode()) == (0, "")
