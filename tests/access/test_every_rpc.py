@@ -1,0 +1,240 @@
+"""Walks the calls that the server lists by reflection, so that a new one cannot be forgotten."""
+
+import re
+import socket
+from dataclasses import dataclass
+
+import grpc
+import pytest
+from google.protobuf import descriptor_pool, json_format, message_factory
+from grpc import StatusCode
+from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoReflectionDescriptorDatabase
+
+from moorage import _wire
+from moorage_server.api import policy
+from moorage_server.errors import PermissionDenied
+from moorage_server.identity import Caller, Role
+
+# Ids that the caller makes up, or that mean something only inside a thing that another field names.
+INNER_IDS = {"request_id", "workspace_id"}
+# What a request needs, beside the ids, to get as far as looking them up.
+ARGUMENTS = {
+    "RunCommand": {"line": "touch intruder"},
+    "StartExec": {"command": {"line": "touch intruder"}},
+    "SignalExec": {"signal": 9},
+    "Attach": {"open": {"drive": True}},
+    "Forward": {"open": {"port": 8000}},
+    "CallTool": {"name": "glob", "arguments_json": '{"pattern": "*"}'},
+    "StartTurn": {"text": "hello"},
+    "DeliverAttachments": {"attachments": [{"name": "a.txt"}], "data": {"end": True}},
+    "ForkWorkspace": {"name": "stolen"},
+    "WriteFile": {"write": {"path": "f"}, "finish": True},
+    "Commit": {"finish": True},
+    "MoveFile": {"source": "f", "destination": "g"},
+    "CopyFile": {"source": "f", "destination": "g"},
+    "MakeSymlink": {"target": "g"},
+    "EditFile": {"old_text": "private", "new_text": "changed"},
+    "Grep": {"pattern": "private"},
+    "Search": {"query": "private"},
+    "CreateSnapshot": {"name": "kept"},
+    "DeleteSnapshot": {"name": "kept"},
+    "Restore": {"at": {"revision": 1}},
+}
+# A workspace's name is its tenant's own, so these make the caller one of that name or list nothing.
+NOT_BY_NAME = {"EnsureWorkspace", "DeliverAttachments", "ListSandboxes"}
+
+
+@dataclass
+class Rpc:
+    channel: grpc.Channel
+    method: object
+
+    @property
+    def name(self):
+        return self.method.name
+
+    @property
+    def path(self):
+        return f"/{self.method.containing_service.full_name}/{self.name}"
+
+    def request(self):
+        message = message_factory.GetMessageClass(self.method.input_type)()
+        json_format.ParseDict(ARGUMENTS.get(self.name, {}), message)
+        if hasattr(message, "path"):
+            message.path = "f"
+        return message
+
+    def naming(self, ids):
+        """A request for each way in which this call can name something of the owner's."""
+        fields = _target(self.request()).DESCRIPTOR.fields_by_name
+        inner = {"exec_id", "call_id"}
+        for field in fields:
+            if field in INNER_IDS | inner or (field == "workspace" and self.name in NOT_BY_NAME):
+                continue
+            if field in ids or field.endswith("_id"):
+                request = self.request()
+                for name in {field, *inner.intersection(fields)}:
+                    setattr(_target(request), name, ids[name])  # a new kind of id needs one in `owned`
+                yield field, request
+
+    def outcome(self, secret, request=None):
+        """The status and reason with which the call ends, or OK once it answers."""
+        data = request if isinstance(request, bytes) else (request or self.request()).SerializeToString()
+        metadata = [("authorization", f"Bearer {secret}")] if secret else []
+        call = self.channel.stream_stream(self.path)(iter([data]), metadata=metadata, timeout=60)
+        try:
+            self.answer = next(call, b"")
+        except grpc.RpcError as failure:
+            return failure.code(), _wire.error_of(failure, "").reason
+        call.cancel()
+        return StatusCode.OK, ""
+
+
+def _target(request):
+    return request.open if hasattr(request, "open") else request
+
+
+class WithToken(grpc.StreamStreamClientInterceptor):
+    def __init__(self, metadata):
+        self._metadata = metadata
+
+    def intercept_stream_stream(self, continuation, details, requests):
+        return continuation(details._replace(metadata=self._metadata), requests)
+
+
+@pytest.fixture
+def server(start_server):
+    """Its one model accepts connections and never answers."""
+    with socket.create_server(("127.0.0.1", 0)) as model:
+        yield start_server(models={"silent": {"base_url": f"http://127.0.0.1:{model.getsockname()[1]}/v1"}})
+
+
+@pytest.fixture
+def all_rpcs(server):
+    with grpc.insecure_channel(server.address) as channel:
+        listing = ProtoReflectionDescriptorDatabase(
+            grpc.intercept_channel(channel, WithToken(server.metadata))
+        )
+        pool = descriptor_pool.DescriptorPool(listing)
+        services = [pool.FindServiceByName(name) for name in listing.get_services()]
+        yield [Rpc(channel, method) for service in services for method in service.methods]
+
+
+@pytest.fixture
+def rpcs(all_rpcs):
+    found = [rpc for rpc in all_rpcs if rpc.path.startswith("/moorage.")]
+    assert len(found) > 80
+    return found
+
+
+@pytest.fixture
+def owned(tenants, tenant):
+    """One of every kind of thing, by the name of the field that gives it. Afterwards all must be untouched."""
+    token = tenants.operator.create_token(tenant=tenant)
+    owner = tenants.connect(token.secret)
+    ws = owner.workspace("private")
+    ws.write("f", b"private")
+    box = ws.sandbox(name="private-box")
+    running = box.start("sleep 600")
+    conversation = ws.conversation(model="silent")
+    call = conversation.call("glob", {"pattern": "*"})
+    turn = conversation.start_turn("hello")
+    turn.stop()
+    yield {
+        "workspace": ws.name,
+        "sandbox_id": box.id,
+        "lease_id": box.lease.id,
+        "exec_id": running.id,
+        "conversation_id": conversation.id,
+        "call_id": call.id,
+        "turn_id": turn.id,
+        "token_id": token.id,
+        "tenant": tenant,
+    }
+    assert ([entry.name for entry in ws.list("")], ws.read("f")) == (["f"], b"private")
+    assert (running.info().state, len(box.execs())) == ("running", 1)
+    conversation.delete()
+
+
+def check_only_health_needs_no_identity(all_rpcs):
+    for rpc in all_rpcs:
+        outcomes = [rpc.outcome(secret, b"") for secret in (None, "wrong", "moorage_" + "0" * 64)]
+        if rpc.path.startswith("/grpc.health."):
+            assert outcomes == [(StatusCode.OK, "")] * 3
+        else:
+            reasons = ("TOKEN_MISSING", "TOKEN_INVALID", "TOKEN_INVALID")
+            assert outcomes == [(StatusCode.UNAUTHENTICATED, reason) for reason in reasons], rpc.path
+
+
+def check_every_call_is_classified_and_the_operators_are_unary(rpcs):
+    assert {rpc.path for rpc in rpcs} == set(policy.NEEDS)
+    for rpc in rpcs:
+        if policy.is_administrative(rpc.path):
+            assert not (rpc.method.client_streaming or rpc.method.server_streaming)
+
+
+def test_an_unclassified_call_is_refused_to_narrowed_callers():
+    need = policy.need_of("/moorage.v1.WorkspaceService/GetSomethingNew")
+    policy.check(Caller("a", "p"), need)
+    for narrowed in (Caller("a", "p", read_only=True), Caller("a", "p", workspace="w")):
+        with pytest.raises(PermissionDenied):
+            policy.check(narrowed, need)
+    with pytest.raises(PermissionDenied):
+        policy.check(Caller("a", "p", Role.ADMINISTRATOR), policy.need_of("/moorage.v1.AdminService/New"))
+
+
+def check_what_is_not_the_callers_is_not_found_and_not_listed(rpcs, tenants, tenant, owned):
+    create = tenants.operator.create_token
+    stranger = create(tenant=tenants.add(), role="administrator").secret
+    neighbour = create(tenant=tenant, workspace="other").secret
+    tenants.connect(neighbour).workspace("other")
+    wrong, tried = [], 0
+    for rpc in rpcs:
+        need = policy.need_of(rpc.path)
+        for field, request in rpc.naming(owned):
+            tried += 1
+            code, reason = rpc.outcome(stranger, request)
+            if code != (
+                StatusCode.PERMISSION_DENIED if need == policy.Need.OPERATOR else StatusCode.NOT_FOUND
+            ):
+                wrong.append(("another tenant", rpc.name, field, code, reason))
+            code, reason = rpc.outcome(neighbour, request)
+            denied = field == "workspace" or policy.is_administrative(rpc.path)
+            if code != (StatusCode.PERMISSION_DENIED if denied else StatusCode.NOT_FOUND):
+                wrong.append(("another workspace", rpc.name, field, code, reason))
+        for secret in (stranger, neighbour) if re.match("List|Stream", rpc.name) else ():
+            answer = rpc.answer if rpc.outcome(secret)[0] == StatusCode.OK else b""
+            wrong += [
+                ("listed", rpc.name, field) for field, value in owned.items() if value.encode() in answer
+            ]
+    assert wrong == []
+    assert tried > 70
+
+
+def check_a_read_only_token_gets_nothing_done(rpcs, tenants, tenant, owned):
+    reader = tenants.operator.create_token(tenant=tenant, read_only=True).secret
+    # By its verb, so that this does not just repeat the server's own table.
+    reading = re.compile("Get|List|Read|Stat[A-Z]|Stream|Poll|Watch|Diff|Grep|Search|Export|EnsureWorkspace")
+    for rpc in rpcs:
+        for request in [request for _, request in rpc.naming(owned)] or [rpc.request()]:
+            code, reason = rpc.outcome(reader, request)
+            if policy.is_administrative(rpc.path) and rpc.name != "GetCaller":
+                assert reason == "ROLE_REQUIRED", rpc.name
+            elif reading.match(rpc.name):
+                assert code != StatusCode.PERMISSION_DENIED, rpc.name
+            else:
+                assert reason == "READ_ONLY_ACCESS", rpc.name
+
+
+def check_a_malformed_message_is_refused_plainly(rpcs, server):
+    for rpc in rpcs:
+        assert rpc.outcome(server.token, b"\xff\xff") == (StatusCode.INVALID_ARGUMENT, "MALFORMED_REQUEST")
+        assert rpc.outcome(None, b"\xff\xff")[0] == StatusCode.UNAUTHENTICATED
+
+
+def test_every_call(server, all_rpcs, rpcs, tenants, tenant, owned):
+    check_only_health_needs_no_identity(all_rpcs)
+    check_a_malformed_message_is_refused_plainly(rpcs, server)
+    check_what_is_not_the_callers_is_not_found_and_not_listed(rpcs, tenants, tenant, owned)
+    check_a_read_only_token_gets_nothing_done(rpcs, tenants, tenant, owned)
+    check_every_call_is_classified_and_the_operators_are_unary(rpcs)
