@@ -146,6 +146,10 @@ class MoorageBackend:
         async with self._use() as (_, files):
             await files.delete(path, recursive=True)
 
+    async def realpath(self, path: str) -> str:
+        async with self._use() as (_, files):
+            return await files.realpath(path)
+
     async def move(self, src: str, dst: str) -> None:
         async with self._use() as (_, files):
             await files.move(src, dst)

@@ -63,6 +63,9 @@ class AsyncCommandFiles:
     async def copy(self, source: str, destination: str) -> None:
         await self._change(f'{_MAKE_PARENT}cp -RPpT --remove-destination "$1" "$2"', source, destination)
 
+    async def realpath(self, path: str) -> str:
+        return (await self._look('realpath -m "$1"', path))[:-1].decode(errors="surrogateescape")
+
     async def _look(self, script: str, path: str) -> bytes:
         try:
             result = await self._run(script, [path], b"")

@@ -1,6 +1,7 @@
 """A sandbox's whole filesystem, as the adapters offer it to their frameworks."""
 
 import builtins
+import contextlib
 import dataclasses
 import posixpath
 import stat
@@ -8,6 +9,7 @@ import stat
 from moorage.aio.command_files import AsyncCommandFiles
 from moorage.aio.sandbox import AsyncSandbox
 from moorage.aio.workspace import AsyncWorkspace
+from moorage.batch import Batch
 from moorage.entries import Entry
 from moorage.errors import ResourceExhaustedError
 from moorage.leases import SandboxInfo
@@ -100,7 +102,29 @@ class AsyncSandboxFiles:
     async def copy(self, source: str, destination: str) -> None:
         """As `move`. Symlinks are copied as themselves."""
         paths = absolute(source), absolute(destination)
-        await (await self._route(*paths, reading=True, writing=True)).copy(*paths)
+        if not await self.api_serves(*paths, reading=True, writing=True):
+            await self._commands.copy(*paths)
+        # The API's own copy follows a symlink at either end.
+        elif target := await self._link_target(paths[0]):
+            await self.workspace.symlink(paths[1], target, overwrite=True)
+        elif await self._link_target(paths[1]):
+            await self.workspace.commit(Batch().delete(paths[1]).copy(*paths))
+        else:
+            await self.workspace.copy(*paths)
+
+    async def realpath(self, path: str) -> str:
+        """As `os.path.realpath`."""
+        path = absolute(path)
+        if await self.api_serves(path):
+            with contextlib.suppress(OSError):
+                return posixpath.normpath(absolute((await self.workspace.stat(path)).path))
+        return await self._commands.realpath(path)
+
+    async def _link_target(self, path: str) -> str:
+        try:
+            return (await self.workspace.stat(path, follow_symlinks=False)).target
+        except FileNotFoundError:
+            return ""
 
 
 def absolute(path: str) -> str:

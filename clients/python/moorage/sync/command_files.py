@@ -64,6 +64,9 @@ class CommandFiles:
     def copy(self, source: str, destination: str) -> None:
         self._change(f'{_MAKE_PARENT}cp -RPpT --remove-destination "$1" "$2"', source, destination)
 
+    def realpath(self, path: str) -> str:
+        return (self._look('realpath -m "$1"', path))[:-1].decode(errors="surrogateescape")
+
     def _look(self, script: str, path: str) -> bytes:
         try:
             result = self._run(script, [path], b"")

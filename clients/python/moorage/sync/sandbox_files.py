@@ -2,10 +2,12 @@
 """A sandbox's whole filesystem, as the adapters offer it to their frameworks."""
 
 import builtins
+import contextlib
 import dataclasses
 import posixpath
 import stat
 
+from moorage.batch import Batch
 from moorage.entries import Entry
 from moorage.errors import ResourceExhaustedError
 from moorage.leases import SandboxInfo
@@ -99,7 +101,29 @@ class SandboxFiles:
     def copy(self, source: str, destination: str) -> None:
         """As `move`. Symlinks are copied as themselves."""
         paths = absolute(source), absolute(destination)
-        (self._route(*paths, reading=True, writing=True)).copy(*paths)
+        if not self.api_serves(*paths, reading=True, writing=True):
+            self._commands.copy(*paths)
+        # The API's own copy follows a symlink at either end.
+        elif target := self._link_target(paths[0]):
+            self.workspace.symlink(paths[1], target, overwrite=True)
+        elif self._link_target(paths[1]):
+            self.workspace.commit(Batch().delete(paths[1]).copy(*paths))
+        else:
+            self.workspace.copy(*paths)
+
+    def realpath(self, path: str) -> str:
+        """As `os.path.realpath`."""
+        path = absolute(path)
+        if self.api_serves(path):
+            with contextlib.suppress(OSError):
+                return posixpath.normpath(absolute((self.workspace.stat(path)).path))
+        return self._commands.realpath(path)
+
+    def _link_target(self, path: str) -> str:
+        try:
+            return (self.workspace.stat(path, follow_symlinks=False)).target
+        except FileNotFoundError:
+            return ""
 
 
 def absolute(path: str) -> str:
