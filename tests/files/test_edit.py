@@ -50,6 +50,7 @@ def test_only_the_match_changes(ws, content, old, new, edited):
         (b"a\nb a\r\nb", "a\nb", "c", "AMBIGUOUS_MATCH", "2 times"),
         (b"top\n\tif x:\n", "    if x:", "y", "NO_MATCH", "line 2 has it with other whitespace"),
         (b"p\rq\r", "p\nq", "y", "NO_MATCH", "bare CR"),
+        ("the\u0301".encode(), "th\u00e9", "y", "NO_MATCH", "another Unicode form"),
         (b"Hello", "hello", "y", "NO_MATCH", "another case"),
         (b"one\ntwo\nthree\n", "one\ntwo\nfour", "y", "NO_MATCH", "as far as line 3.*'three.*'four'"),
         ("price:\u00a05".encode(), "price: 5", "y", "NO_MATCH", r"xa05"),

@@ -34,6 +34,14 @@ def test_a_file_matches_however_it_was_saved(ws, content):
 
 
 @embedded_only
+def test_an_accent_matches_in_either_unicode_form_and_is_shown_as_stored(ws):
+    ws.write("f", "the\u0301 the\u0301\nthe\nth\u00e9\n")
+    for pattern in ["th\u00e9$", "the\u0301$"]:
+        assert found(ws.grep(pattern)) == [("f", 1, "the\u0301 the\u0301"), ("f", 3, "th\u00e9")]
+    assert [match.line for match in ws.grep(r"\x{301}").matches] == [1]
+
+
+@embedded_only
 def test_options(ws):
     fill(
         ws, {"a.py": "1\n2\nHit (\u00c9)\n4\n", "src/b.py": "hit", "src/c.txt": "hit", "vendor/x/d.py": "hit"}

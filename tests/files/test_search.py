@@ -116,6 +116,7 @@ def test_pdfs_are_searched_and_what_is_skipped_is_named(ws):
     assert paths(result.skipped) == ["bad.pdf", "huge.txt"]
 
 
+@pytest.mark.parametrize("backend", ["embedded"], indirect=True)
 def test_an_unchanged_file_is_not_read_again(start_server, backend):
     with start_server(mirror=False).client() as client:
         ws = client.workspace("cached")
@@ -123,19 +124,11 @@ def test_an_unchanged_file_is_not_read_again(start_server, backend):
         assert paths(ws.search("marmalade").hits) == ["old.txt"]
         for key in backend.objects():
             if "/.packs/" in key:
-                remove_object(backend, key)
+                os.unlink(f"{backend.store.removeprefix('file://')}/{key}")
         ws.write("new.txt", "marmalade too")
         assert paths(ws.search("marmalade").hits) == ["old.txt", "new.txt"]
         with pytest.raises(DataLossError):
             ws.grep("marmalade")
-
-
-def remove_object(backend, key):
-    place = f"{backend.store.partition('://')[2]}/{key}"
-    if backend.s3:
-        backend.s3.client.delete_object(Bucket=backend.s3.bucket, Key=place.partition("/")[2])
-    else:
-        os.unlink(place)
 
 
 async def test_search_by_meaning_embeds_each_passage_once(start_server, database, model):

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import IO
 
 from moorage.batch import Batch
-from moorage.entries import Entry, EntryKind, SkippedPath
+from moorage.entries import Entry, EntryKind, SkippedPath, path_bytes
 from moorage.errors import InvalidArgumentError
 from moorage.v1 import workspace_pb2 as pb
 
@@ -43,7 +43,9 @@ class Upload:
                     self.batch.mkdir(inner, mode=stat.S_IMODE(status.st_mode), mtime_ns=status.st_mtime_ns)
                     folders.append((child, inner))
                 elif stat.S_ISLNK(status.st_mode):
-                    self.batch.symlink(inner, os.readlink(child), overwrite=True, mtime_ns=status.st_mtime_ns)
+                    self.batch.symlink(
+                        inner, os.readlink(bytes(child)), overwrite=True, mtime_ns=status.st_mtime_ns
+                    )
                 elif stat.S_ISREG(status.st_mode):
                     self._add_file(child, inner, status)
                 else:
@@ -114,14 +116,14 @@ class Download:
             )
         elif entry.kind is EntryKind.SYMLINK:
             place.unlink(missing_ok=True)
-            place.symlink_to(entry.target)
+            place.symlink_to(_local_name(entry.target))
             os.utime(place, ns=(entry.mtime_ns, entry.mtime_ns), follow_symlinks=False)
         else:
             draft = tempfile.NamedTemporaryFile(dir=place.parent, prefix=".moorage-", delete=False)  # noqa: SIM115
             self._open = draft, place, entry
 
     def _place_of(self, entry: Entry) -> Path:
-        place = self._local / entry.path.removeprefix(f"{self._root}/" if self._root else "")
+        place = self._local / _local_name(entry.path.removeprefix(f"{self._root}/" if self._root else ""))
         if place.name == ".." or not (place.parent == self._local or place.parent in self._directories):
             raise InvalidArgumentError(
                 "INVALID_PATH", f"the server sent {entry.path!r}, which is outside the tree"
@@ -136,6 +138,11 @@ class Download:
             os.replace(file.name, place)
             self._open = None
             self.files += 1
+
+
+def _local_name(path: str) -> str:
+    """The same bytes, whatever the locale."""
+    return os.fsdecode(path_bytes(path))
 
 
 def _set_metadata(place: Path, entry: Entry) -> None:

@@ -54,9 +54,10 @@ def parse_revision(text: str) -> int | str:
 
 
 def parse_text(text: str) -> str:
-    if any("\ud800" <= character <= "\udfff" for character in text):
-        raise click.BadParameter("it is not valid UTF-8")
-    return text
+    try:
+        return text.encode(errors="surrogateescape").decode()
+    except UnicodeError:
+        raise click.BadParameter("it is not valid UTF-8") from None
 
 
 def place_argument(

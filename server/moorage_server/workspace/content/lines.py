@@ -1,6 +1,9 @@
 """Finds the lines of one file that match, as its bytes arrive."""
 
 import codecs
+import itertools
+import unicodedata
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -45,7 +48,7 @@ def compile_pattern(pattern: str, *, literal: bool, ignore_case: bool) -> Patter
     options.log_errors = False
     options.never_nl = options.never_capture = True
     options.case_sensitive = not ignore_case
-    source = pattern.encode(errors="replace")
+    source = unicodedata.normalize("NFC", pattern).encode(errors="replace")
     try:
         return re2.compile(b"(?m)" + (re2.escape(source) if literal else source), options)
     except re2.error as error:
@@ -104,18 +107,30 @@ class LineScanner:
         """`block` is one or more lines, with no end after the last."""
         for match in self.matches[-self._context :] if self._context else ():
             match.after += _lines_from(block, 0, self._context - len(match.after))
-        start, line = 0, self._lines_passed + 1
-        while start <= len(block) and not self._full and (found := self._pattern.search(block, start)):
-            line += block.count(b"\n", start, found.start())
-            start = block.rfind(b"\n", 0, found.start()) + 1
+        for index, start, offset in self._find(block):
+            if self._full:
+                break
             end = _end_of_line(block, start)
-            text = _shown(block[start:end], found.start() - start)
+            line, text = self._lines_passed + index + 1, _shown(block[start:end], offset)
             after = _lines_from(block, end + 1, self._context)
             self.matches.append(Match(self._path, line, text, self._lines_before(block, start), after))
             self._cost_left -= self.matches[-1].cost
-            start, line = end + 1, line + 1
         self._last_lines = self._lines_before(block, len(block) + 1)
         self._lines_passed += block.count(b"\n") + 1
+
+    def _find(self, block: bytes) -> Iterator[tuple[int, int, int]]:
+        """For each line that matches: its index, its start, and about where in it the match is."""
+        # An accent that was typed matches whether the file has it composed or not.
+        exact = self._pattern.pattern.isascii()
+        haystack = block if exact else unicodedata.normalize("NFC", block.decode()).encode()
+        lengths = () if haystack == block else (len(line) + 1 for line in block.split(b"\n"))
+        starts = list(itertools.accumulate(lengths, initial=0))
+        start = index = 0
+        while start <= len(haystack) and (found := self._pattern.search(haystack, start)):
+            index += haystack.count(b"\n", start, found.start())
+            start = haystack.rfind(b"\n", 0, found.start()) + 1
+            yield index, starts[index] if lengths else start, found.start() - start
+            start, index = _end_of_line(haystack, start) + 1, index + 1
 
     def _lines_before(self, block: bytes, start: int) -> list[str]:
         lines: list[str] = []

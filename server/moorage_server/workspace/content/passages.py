@@ -1,5 +1,7 @@
 """Cuts text into passages, and passages into the terms that ranking counts."""
 
+import functools
+import itertools
 import re
 import unicodedata
 from collections.abc import Iterator
@@ -14,7 +16,8 @@ _ENOUGH_CHARACTERS = 400
 _ACCENTS = re.compile("[\u0300-\u036f]")
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"  # Thai, kana, Han, Hangul
 _UNSPACED_PAIRS = re.compile(f"(?=([{_UNSPACED}]{{2}}))")
-_WORD = re.compile(f"[{_UNSPACED}]|[^\\W_{_UNSPACED}]+")
+_WORD = re.compile(f"[{_UNSPACED}]|[^\\W_{_UNSPACED}]{{1,100}}")
+_ASCII_WORD = re.compile("[A-Za-z0-9]{1,100}")
 _CAMEL_HUMP = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
 
 
@@ -35,16 +38,19 @@ class Passage:
 
 def terms_of(text: str) -> list[str]:
     """Words without case, accents or English endings. `parseHTTPReply` also gives its three parts."""
-    if not text.isascii():
+    if text.isascii():
+        words, pairs = _ASCII_WORD.findall(text), []
+    else:
         text = unicodedata.normalize("NFC", _ACCENTS.sub("", unicodedata.normalize("NFKD", text)))
-    words = _WORD.findall(text)
-    mixed = (word for word in words if not word[1:].islower() and not word.isupper())
-    parts = [part for word in mixed if len(split := _CAMEL_HUMP.split(word)) > 1 for part in split]
-    pairs = [] if text.isascii() else _UNSPACED_PAIRS.findall(text)
-    # A stemmer cannot be shared between threads.
-    stemmer = Stemmer.Stemmer("english", 0)
-    stems: list[str] = stemmer.stemWords(" ".join(words + parts).casefold().split())
-    return stems + pairs
+        words, pairs = _WORD.findall(text), _UNSPACED_PAIRS.findall(text)
+    return [*itertools.chain.from_iterable(map(_terms_of_word, words)), *pairs]
+
+
+@functools.lru_cache(1 << 15)
+def _terms_of_word(word: str) -> tuple[str, ...]:
+    parts = _CAMEL_HUMP.split(word)
+    stemmer = Stemmer.Stemmer("english", 0)  # one cannot be shared between threads
+    return tuple(stemmer.stemWord(each.casefold()) for each in (parts if parts == [word] else [word, *parts]))
 
 
 def passages_of(text: str, page: int = 0) -> list[Passage]:
@@ -63,7 +69,7 @@ def _runs(text: str) -> Iterator[tuple[int, list[str]]]:
     first_line = size = 0
     for number, line in enumerate(text.replace("\r\n", "\n").split("\n"), 1):
         blank = not line.strip()
-        for piece in _pieces(line):
+        for piece in _pieces(line) if len(line) > _MAX_CHARACTERS else (line,):
             if run and (size + len(piece) > _MAX_CHARACTERS or (blank and size >= _ENOUGH_CHARACTERS)):
                 yield first_line, run
                 run, size = [], 0

@@ -1,6 +1,7 @@
 """Exact replacement in bytes. The file is never decoded, so nothing outside a match can change."""
 
 import itertools
+import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -124,12 +125,17 @@ def _why_not(haystack: bytes, old: bytes) -> str:
         return f"line {_line_at(haystack, start)} has it in another case"
     if not _is_utf8(haystack) and (not old.isascii() or b"\0" in haystack):
         return "the file is not UTF-8, so convert it, or give the edit as bytes"
+    for form in ("NFC", "NFD"):
+        if (start := haystack.find(unicodedata.normalize(form, old.decode(errors="replace")).encode())) >= 0:
+            return (
+                f"line {_line_at(haystack, start)} has it with its accents in another Unicode form ({form})"
+            )
     start, length = _longest_beginning(haystack, old)
     if length >= min(len(old) // 2, 20) and length:
         line = _line_at(haystack, start + length)
         found = haystack[start + length : start + length + 30].decode(errors="replace")
         wanted = old[length : length + 30].decode(errors="replace")
-        return f"its beginning matches as far as line {line}, where the file has {found!a} and not {wanted!a}"
+        return f"its beginning matches as far as line {line}, where the file has {found!r} and not {wanted!r}"
     return "nothing like it is there, so read the file again"
 
 
