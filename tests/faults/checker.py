@@ -1,0 +1,59 @@
+"""Judges a history. Each check yields what it finds wrong."""
+
+import itertools
+
+from tests.faults.workload import expected_output
+
+
+def lost_write(history):
+    yield from history.misreads
+    for name in history.acknowledged:
+        if [history.files.get(f"{name}/{half}") for half in "ab"] != [name.encode()] * 2:
+            yield f"commit {name} was acknowledged, and is not there"
+    for run in history.runs:
+        result = run.result
+        if result and result.commit_state == "committed" and result.end == "exit":
+            mark = result.stdout.split(b"\n")[0]
+            if result.stdout != expected_output(mark, run.read) or result.exit_code != 7:
+                yield f"exec {run.exec_id} missed an acknowledged write, or its result is not whole"
+            if mark not in history.files.get(f"runs/{run.exec_id}", b"").split():
+                yield f"exec {run.exec_id} was committed, and its file is not there"
+
+
+def torn_commit(history):
+    for number, paths in history.commits:
+        if paths != 3:
+            yield f"revision {number} made {paths} paths, not a directory and its two files"
+
+
+def run_twice(history):
+    for exec_id, marks in list(history.sightings.items()):
+        if len(marks) > 1:
+            yield f"exec {exec_id} ran {len(marks)} times"
+
+
+def over_budget(history):
+    for machines in history.machines:
+        if len(machines) > history.room:
+            yield f"{len(machines)} machines at once, with room for {history.room}"
+
+
+def two_holders(history):
+    holds = sorted(history.holds, key=lambda hold: (hold.key, hold.since))
+    for index, earlier in enumerate(holds):
+        for later in itertools.islice(holds, index + 1, None):
+            if later.key != earlier.key or later.since >= earlier.until:
+                break
+            if later.sandbox_id != earlier.sandbox_id:
+                yield f"{earlier.sandbox_id} and {later.sandbox_id} held {later.key} at once"
+
+
+def leftover(history):
+    yield from history.leftovers
+
+
+CHECKS = (lost_write, torn_commit, run_twice, over_budget, two_holders, leftover)
+
+
+def violations(history):
+    return {check.__name__: found[:10] for check in CHECKS if (found := list(check(history)))}

@@ -1,0 +1,44 @@
+"""What the clients saw during a run, and what was found after it."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+
+@dataclass
+class Hold:
+    """A sandbox was certainly the holder of its key from `since` until `until`."""
+
+    key: str
+    sandbox_id: str
+    since: float
+    until: float
+
+
+@dataclass
+class Run:
+    exec_id: str
+    sandbox_id: str
+    read: str
+    """A commit that was acknowledged before the exec was submitted, and which it reads."""
+    result: object = None
+
+
+@dataclass
+class History:
+    room: int
+    """How many machines the budget holds."""
+    faults: list = field(default_factory=list)
+    acknowledged: list = field(default_factory=list)
+    """The names of commits that returned. Each wrote its name to NAME/a and to NAME/b."""
+    misreads: list = field(default_factory=list)
+    holds: list = field(default_factory=list)
+    runs: list = field(default_factory=list)
+    sightings: defaultdict = field(default_factory=lambda: defaultdict(set))
+    """For each exec id, the random marks that its runs left: in output, in files and with the witness."""
+    machines: list = field(default_factory=list)
+    """Samples of the provider's list."""
+
+    files: dict = field(default_factory=dict)
+    commits: list = field(default_factory=list)
+    """How many paths each of the clients' commits made, by the log."""
+    leftovers: list = field(default_factory=list)

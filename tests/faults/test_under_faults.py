@@ -1,0 +1,125 @@
+"""Concurrent clients on several replicas, while everything around them fails. See docs/faults.md."""
+
+import os
+import random
+from collections import Counter
+
+import pytest
+
+from tests.faults.checker import violations
+from tests.faults.nemesis import Nemesis
+from tests.faults.trial import Trial
+from tests.support.backend import Backend
+from tests.support.planting import planted
+from tests.support.services import Postgres
+from tests.support.tcp_proxy import TcpProxy
+from tests.support.waiting import wait_until
+
+FAULTS = int(os.environ.get("FAULTS", "14"))
+SEED = int(os.environ.get("FAULT_SEED", "1"))
+
+
+def tally(history):
+    outcomes = Counter(f"{run.result.end}, {run.result.commit_state}" for run in history.runs if run.result)
+    return {
+        "faults": dict(Counter(history.faults)),
+        "acknowledged commits": len(history.acknowledged),
+        "sandboxes": len({hold.sandbox_id for hold in history.holds}),
+        "machines": len(set().union(*history.machines)),
+        "execs": dict(outcomes),
+    }
+
+
+class TestWithFaults:
+    @pytest.fixture
+    def own_postgres(self):
+        service = Postgres()
+        yield service
+        service.stop()
+
+    @pytest.fixture
+    def backend(self, s3, own_postgres):
+        return Backend.cloud(s3, own_postgres)
+
+    @pytest.mark.timeout(300 + 20 * FAULTS)
+    def test_no_promise_is_broken(self, backend, own_postgres, start_server):
+        with Trial(backend, SEED) as trial, TcpProxy(backend.s3.port) as store:
+            env = {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{store.port}"}
+            servers = [start_server(env=env, **trial.settings) for _ in range(2)]
+            nemesis = Nemesis(random.Random(SEED), servers, own_postgres, store, trial.provider_call)
+            with trial.clients_at_work(servers):
+                wait_until(lambda: len(trial.history.runs) > 4)
+                nemesis.strike(FAULTS, trial.history.faults)
+            history = trial.gather(servers[0])
+            for server in servers:
+                server.stop()
+        print(counts := tally(history))
+        assert violations(history) == {}
+        assert counts["execs"]["exit, committed"] > 0
+
+
+# Each replaces one function of the server with a wrong one.
+BUGS = {
+    "lost_write": """
+        from moorage_server.workspace.workspace import Workspace
+        commit = Workspace.commit
+        async def forgetful(self, operations, *args, request_id="", **options):
+            lost = "-1/" in repr(operations)
+            return await commit(self, [] if lost else operations, *args, **options)
+        Workspace.commit = forgetful
+    """,
+    "torn_commit": """
+        from moorage_server.workspace.workspace import Workspace
+        commit = Workspace.commit
+        async def in_two_steps(self, operations, *args, request_id="", **options):
+            await commit(self, operations[:1], *args, **options)
+            return await commit(self, operations[1:], *args, **options)
+        Workspace.commit = in_two_steps
+    """,
+    "run_twice": """
+        from moorage_server.sandbox.execs import Execs
+        submit = Execs.submit
+        async def also_without_the_id(self, *args, **options):
+            await submit(self, *args)
+            return await submit(self, *args, **options)
+        Execs.submit = also_without_the_id
+    """,
+    "over_budget": """
+        from moorage_server.lease.budget import Size
+        Size.fits = lambda self, room: True
+    """,
+    "two_holders": """
+        from moorage_server.lease import acquisition
+        create = acquisition.create_lease
+        def without_its_key(*args):
+            lease = create(*args)
+            lease.active_key = None
+            return lease
+        acquisition.create_lease = without_its_key
+    """,
+    "leftover": """
+        from moorage_server.providers.local import LocalProvider
+        stop = LocalProvider.stop
+        async def only_probes(self, machine_id):
+            if machine_id.startswith("probe"):
+                await stop(self, machine_id)
+        LocalProvider.stop = only_probes
+    """,
+}
+
+
+@pytest.mark.parametrize("backend", ["embedded"], indirect=True)
+@pytest.mark.parametrize("kind", BUGS)
+def test_the_checker_catches_a_planted_bug(backend, start_server, tmp_path, kind):
+    with Trial(backend, SEED) as trial:
+        server = start_server(env=planted(tmp_path / "bug", BUGS[kind]), **trial.settings)
+        history = trial.history
+        with trial.clients_at_work([server]):
+            if kind in ("over_budget", "two_holders"):  # these need clients to collide
+                wait_until(lambda: kind in violations(history), timeout=120)
+            else:
+                wait_until(lambda: len(history.runs) > 5 and len(history.acknowledged) > 5)
+        with server.client() as client:
+            for lease in client.leases():
+                client.lease(lease.id).release()
+        assert kind in violations(trial.gather(server, patience=0))

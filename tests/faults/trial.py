@@ -1,0 +1,135 @@
+"""One run: start the clients, strike, heal, and gather what is left."""
+
+import contextlib
+import http.server
+import os
+import random
+import secrets
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import moorage
+from tests.faults.history import History
+from tests.faults.workload import WORKSPACE, Workload
+from tests.support.machines import open_provider
+
+ROOM = 3
+SETTLING_SECONDS = 120
+SETTINGS = {
+    "budget_memory_mb": ROOM * 256,
+    "default_memory_mb": 256,
+    "claim_seconds": 1.5,
+    "store_timeout_seconds": 5,
+    "commit_interval_seconds": 0.5,
+    "cleanup_interval_seconds": 1,
+    "lease_grace_seconds": 3,
+    "collection_interval_seconds": 10,
+}
+
+
+class Trial(contextlib.ExitStack):
+    def __init__(self, backend, seed):
+        super().__init__()
+        self.history = History(ROOM)
+        self.provider_call = self.enter_context(open_provider(backend))
+        self.settings = SETTINGS | {
+            "upstreams": {"witness": {"url": self._start_witness(), "credential": "none"}}
+        }
+        self._backend = backend
+        self._seed = seed
+        self._lingerer = f"lingerer-{secrets.token_hex(6)}"
+
+    def _start_witness(self):
+        sightings = self.history.sightings
+
+        class Witness(http.server.BaseHTTPRequestHandler):
+            def do_GET(self):
+                _, exec_id, mark = self.path.split("/")
+                sightings[exec_id].add(mark.encode())
+
+        witness = self.enter_context(http.server.ThreadingHTTPServer(("127.0.0.1", 0), Witness))
+        threading.Thread(target=witness.serve_forever).start()
+        self.callback(witness.shutdown)
+        return f"http://127.0.0.1:{witness.server_port}"
+
+    @contextlib.contextmanager
+    def clients_at_work(self, servers):
+        stopping = threading.Event()
+        with contextlib.ExitStack() as stack:
+            clients = [
+                stack.enter_context(
+                    moorage.Client(server.address, token=server.token, timeout=4, retry_seconds=0)
+                )
+                for server in servers
+            ]
+            workload = Workload(clients, self.history, stopping, self._lingerer)
+            roles = [workload.write] * 2 + [workload.run_commands] * 4
+            threads = stack.enter_context(ThreadPoolExecutor(len(roles) + 1))
+            stack.callback(stopping.set)
+            working = [
+                threads.submit(role, random.Random(f"{self._seed}/{n}"), n) for n, role in enumerate(roles)
+            ]
+            working.append(threads.submit(self._count_machines, stopping))
+            yield
+        for work in working:
+            work.result()
+
+    def _machines(self):
+        """Less the one that a server starts, for a moment, to see that it can."""
+        listed = self.provider_call(lambda provider: provider.list())
+        return {machine for machine in listed if not machine.startswith("probe")}
+
+    def _count_machines(self, stopping):
+        while not stopping.wait(0.05):
+            self.history.machines.append(self._machines())
+
+    def gather(self, server, patience=60):
+        """Nobody renews or releases from here on: every lease must end by itself."""
+        history = self.history
+        with server.client() as client:
+            deadline = time.monotonic() + SETTLING_SECONDS
+            while client.leases() and time.monotonic() < deadline:
+                time.sleep(0.2)
+            deadline = time.monotonic() + patience
+            while (left := list(self._leftovers(client))) and time.monotonic() < deadline:
+                time.sleep(0.2)
+            history.leftovers = left
+            ws = client.workspace(WORKSPACE)
+            files = [entry.path for entry in ws.list(recursive=True) if entry.sha256]
+            history.files = {path: ws.read(path) for path in files}
+            history.commits = [
+                (rev.number, rev.created) for rev in ws.log(limit=None) if not rev.sandbox_id and rev.number
+            ]
+            for run in history.runs:
+                self._gather_run(client, run)
+        return history
+
+    def _gather_run(self, client, run):
+        marks = self.history.sightings[run.exec_id]
+        marks.update(self.history.files.get(f"runs/{run.exec_id}", b"").split())
+        try:
+            run.result = client.sandbox(run.sandbox_id).exec(run.exec_id).wait(timeout=0)
+        except moorage.NotFoundError:
+            return  # it was never accepted
+        except moorage.ExecError as error:
+            run.result = error.result
+        except moorage.DeadlineExceededError:
+            self.history.leftovers.append(f"exec {run.exec_id} never finished")
+            return
+        marks.update(run.result.stdout.split()[:1])
+
+    def _leftovers(self, client):
+        yield from (f"lease {lease.id} is {lease.state}" for lease in client.leases())
+        if (held := client.budget().held).memory_mb:
+            yield f"{held} is still held"
+        yield from (f"machine {machine}" for machine in self._machines())
+        seen = set().union(*self.history.machines)
+        for directory, names, _ in os.walk("/sys/fs/cgroup"):
+            yield from (f"cgroup {directory}/{name}" for name in names if name[-22:] in seen)
+        for command_line in Path("/proc").glob("[0-9]*/cmdline"):
+            with contextlib.suppress(OSError):
+                if command_line.read_bytes().startswith(self._lingerer.encode()):
+                    yield f"process {command_line.parent.name}"
+        yield from (f"upload {key}" for key in self._backend.open_uploads())

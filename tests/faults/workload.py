@@ -1,0 +1,111 @@
+"""Clients that write, read and run commands, each call through any replica, and record what they see."""
+
+import contextlib
+import itertools
+import time
+
+import moorage
+from moorage import Batch
+from tests.faults.history import Hold, Run
+
+WORKSPACE = "faults"
+KEYS = [f"key-{n}" for n in range(5)]
+_LINES = 30_000  # enough that output goes through the store
+# The witness hears of a run even if its machine dies before anything is stored.
+_LINE = """
+mark=$(cat /proc/sys/kernel/random/uuid); echo $mark
+curl -so /dev/null -m 2 $MOORAGE_UPSTREAM_WITNESS/$EXEC/$mark
+mkdir -p runs; echo $mark >> runs/$EXEC
+(exec -a $LINGERER sleep 3600) &
+cat $READ/a $READ/b; sleep $PAUSE; seq %d; exit 7
+"""
+
+
+def expected_output(mark, read):
+    return mark + b"\n" + read.encode() * 2 + b"".join(b"%d\n" % n for n in range(1, _LINES + 1))
+
+
+class Workload:
+    def __init__(self, clients, history, stopping, lingerer):
+        self._clients = clients
+        self._history = history
+        self._stopping = stopping
+        self._lingerer = lingerer
+
+    def _rounds(self, random, pause):
+        for number in itertools.count():
+            if self._stopping.wait(random.uniform(0, pause)):
+                return
+            yield number
+
+    def _persist(self, random, call):
+        """Send the same request to one replica after another, until one gives an answer."""
+        while True:
+            try:
+                return call(random.choice(self._clients))
+            except (moorage.UnavailableError, moorage.DeadlineExceededError):
+                if self._stopping.wait(0.1):
+                    raise
+
+    def write(self, random, writer):
+        for number in self._rounds(random, 0.4):
+            name = f"commit-{writer}-{number}"
+            batch = Batch().write(f"{name}/a", name).write(f"{name}/b", name)
+
+            def commit(client, name=name, batch=batch):
+                return client.workspace(WORKSPACE).commit(batch, request_id=name)
+
+            with contextlib.suppress(moorage.UnavailableError, moorage.DeadlineExceededError):
+                self._persist(random, commit)
+                self._history.acknowledged.append(name)
+                self._read_back(random, name)
+
+    def _read_back(self, random, name):
+        try:
+            seen = self._persist(random, lambda client: client.workspace(WORKSPACE).read(f"{name}/b"))
+        except FileNotFoundError:
+            seen = None
+        if seen != name.encode():
+            self._history.misreads.append(f"commit {name} was acknowledged, and then read as {seen!r}")
+
+    def run_commands(self, random, runner):
+        for number in self._rounds(random, 0.1):
+            if not self._history.acknowledged:
+                continue
+            # Any of these may meet a fault, or a lease that another client released or let expire.
+            with contextlib.suppress(
+                moorage.UnavailableError,
+                moorage.DeadlineExceededError,
+                moorage.FailedPreconditionError,
+                moorage.ResourceExhaustedError,
+            ):
+                self._hold_and_run(random, f"exec-{runner}-{number}")
+
+    def _hold_and_run(self, random, exec_id):
+        key = random.choice(KEYS)
+        options = {"workspace": WORKSPACE, "upstreams": ["witness"], "ttl": 8, "wait": 3, "keep_alive": False}
+        lease = random.choice(self._clients).acquire(key, **options)
+        hold = Hold(key, lease.sandbox_id, time.monotonic(), 0)
+        self._history.holds.append(hold)
+        run = Run(exec_id, lease.sandbox_id, self._history.acknowledged[-1])
+        self._history.runs.append(run)
+        env = {
+            "EXEC": exec_id,
+            "READ": run.read,
+            "LINGERER": self._lingerer,
+            "PAUSE": f"{random.random():.2f}",
+        }
+
+        def submit(client):
+            return client.sandbox(run.sandbox_id).start(_LINE % _LINES, exec_id=exec_id, env=env, timeout=120)
+
+        self._persist(random, submit)
+        self._persist(random, submit)  # as after a lost reply
+        self._persist(random, lambda client: submit(client).info(wait=3))
+        asked_at = time.monotonic()
+        self._persist(random, lambda client: client.lease(lease.id).renew())
+        hold.until = asked_at
+        if (choice := random.random()) < 0.5:
+            self._persist(random, lambda client: client.lease(lease.id).release(wait=0))
+        elif choice < 0.8:
+            self._persist(random, lambda client: client.lease(lease.id).pause(wait=0))

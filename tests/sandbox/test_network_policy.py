@@ -1,0 +1,60 @@
+"""The deciding functions. No address here is ever connected to."""
+
+from ipaddress import ip_address, ip_network
+
+import pytest
+
+from moorage_server.errors import InvalidArgument
+from moorage_server.sandbox.network.policy import HostPattern, is_reachable
+
+NOT_PUBLIC = """
+    0.0.0.0 10.1.2.3 100.64.0.1 127.0.0.1 169.254.169.254 172.16.0.1 192.0.0.192 192.168.1.1 224.0.0.1
+    255.255.255.255 :: ::1 fe80::1 fd00:ec2::254 fec0::1 ff02::1 ::ffff:127.0.0.1 ::127.0.0.1
+    64:ff9b::a9fe:a9fe 2002:7f00:1::
+"""
+
+
+@pytest.mark.parametrize("address", NOT_PUBLIC.split())
+def test_an_address_that_is_not_public_is_refused(address):
+    assert not is_reachable(ip_address(address), [])
+
+
+@pytest.mark.parametrize("address", ["93.184.215.14", "2606:2800:21f::1", "::ffff:93.184.215.14"])
+def test_a_public_address_is_allowed(address):
+    assert is_reachable(ip_address(address), [])
+
+
+def test_the_operator_can_name_a_private_network():
+    named = [ip_network("10.1.0.0/16")]
+    assert [is_reachable(ip_address(text), named) for text in ("10.1.2.3", "10.2.0.1", "::1")] == [
+        True,
+        False,
+        False,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("pattern", "host", "port", "matches"),
+    [
+        ("example.org", "EXAMPLE.org.", 443, True),
+        ("example.org", "example.org", 22, False),
+        ("example.org", "a.example.org", 443, False),
+        ("example.org:22", "example.org", 22, True),
+        ("example.org:22", "example.org", 443, False),
+        ("*.example.org", "a.b.example.org", 80, True),
+        ("*.example.org", "example.org", 80, False),
+        ("*.example.org", "notexample.org", 80, False),
+        ("*.example.org", "other.test\0.example.org", 80, False),
+        ("[2001:db8::1]:8080", "2001:db8:0::1", 8080, True),
+    ],
+)
+def test_hosts_match_exactly(pattern, host, port, matches):
+    assert HostPattern.parse(pattern).matches(host, port) == matches
+
+
+@pytest.mark.parametrize(
+    "pattern", ["", "*", "https://example.org", "example.org/x", "a.*.org", "a:0", "a:70000"]
+)
+def test_a_malformed_host_is_refused(pattern):
+    with pytest.raises(InvalidArgument, match="no scheme or path"):
+        HostPattern.parse(pattern)
