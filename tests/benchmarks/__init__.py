@@ -1,0 +1,1 @@
+"""`make bench`: Moorage and its baselines, interleaved in one run. See docs/performance.md."""

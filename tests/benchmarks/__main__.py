@@ -1,0 +1,47 @@
+from pathlib import Path
+
+import click
+
+from tests.support.environment import isolate
+
+isolate()  # before gRPC and botocore load
+
+from tests.benchmarks import files, latency  # noqa: E402
+from tests.benchmarks.measure import HEADING, chart  # noqa: E402
+from tests.benchmarks.rig import Rig  # noqa: E402
+
+BENCHMARKS = {
+    benchmark.__name__: benchmark
+    for benchmark in (
+        latency.round_trip,
+        latency.cold_start,
+        latency.many_clients,
+        latency.command_line,
+        latency.idle,
+        latency.fork,
+        files.source_tree,
+        files.install,
+        files.edit,
+        files.large_file,
+    )
+}
+
+
+@click.command()
+@click.argument("names", nargs=-1, type=click.Choice(list(BENCHMARKS)))
+@click.option("--scale", default=1, help="Multiplies the numbers of files, commands and sandboxes.")
+@click.option("--chart", "chart_path", type=Path, help="Write the ratios to this SVG file.")
+def main(names, scale, chart_path):
+    """Measure Moorage beside its baselines, and print a Markdown table."""
+    rows = []
+    print(HEADING)
+    with Rig(scale) as rig:
+        for name in names or BENCHMARKS:
+            for row in BENCHMARKS[name](rig):
+                print("|", " | ".join(row.cells()), "|", flush=True)
+                rows.append(row)
+    if chart_path:
+        chart_path.write_text(chart(rows))
+
+
+main()

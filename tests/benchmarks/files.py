@@ -1,0 +1,148 @@
+"""Moving files between a sandbox, the API and S3, on Postgres."""
+
+import contextlib
+import os
+import subprocess
+from pathlib import Path
+
+import zstandard
+
+from tests.benchmarks.measure import Row, interleaved, kilobytes, seconds, timed
+from tests.benchmarks.rig import fresh_name, run, source_tar, wait_for_mirror
+
+GIT = "git init -q && git add -A && git -c user.name=A -c user.email=a@example.org commit -qm All"
+
+
+def shell(line, directory, **options):
+    return subprocess.run(
+        line, shell=True, cwd=directory, check=True, stdout=subprocess.PIPE, **options
+    ).stdout
+
+
+class Tree:
+    """The same steps on one tree, in Moorage and natively. Each `unpack` begins a new one."""
+
+    def __init__(self, rig, client, files, file_bytes, name):
+        self._rig, self._client, self._name = rig, client, name
+        self._bucket, self._key = rig.bucket(rig.far_endpoint), rig.new_key()
+        self._data = source_tar(files, file_bytes)
+        self.archive = rig.scratch / "tree.tar"
+        self.archive.write_bytes(self._data)
+        self._untar = f"mkdir {name} && tar -C {name} -xf"
+
+    def unpack(self):
+        self._ws = self._client.workspace(fresh_name())
+        with self._ws.sandbox(memory_mb=8192) as box:
+            run(box, "cat > /tmp/tree.tar", stdin=self._data)
+            took = seconds(lambda: run(box, f"{self._untar} /tmp/tree.tar"))
+        wait_for_mirror(self._ws)
+        return took
+
+    def restore(self):
+        with contextlib.ExitStack() as stack:
+            return seconds(lambda: run(stack.enter_context(self._ws.sandbox(memory_mb=8192)), "true"))
+
+    def git(self):
+        with self._ws.sandbox(memory_mb=8192) as box:
+            return seconds(lambda: run(box, GIT))
+
+    def native_unpack(self):
+        def unpack_and_upload():
+            packed = zstandard.compress(shell(f"{self._untar} {self.archive} && tar -c .", directory))
+            self._bucket.pipe_file(self._key, packed)
+
+        with self._rig.directory() as directory:
+            return seconds(unpack_and_upload)
+
+    def native_restore(self):
+        with self._rig.directory() as directory:
+            return seconds(
+                lambda: shell(
+                    "tar -x", directory, input=zstandard.decompress(self._bucket.cat_file(self._key))
+                )
+            )
+
+    def native_git(self):
+        with self._rig.directory() as directory:
+            shell(f"{self._untar} {self.archive}", directory)
+            return seconds(lambda: shell(GIT, directory))
+
+
+def source_tree(rig):
+    files = 2000 * rig.scale
+    with rig.cloud(rig.far_endpoint) as (client, _):
+        tree = Tree(rig, client, files, 10_500, "src")
+        steps = (
+            tree.unpack,
+            tree.native_unpack,
+            tree.restore,
+            tree.native_restore,
+            tree.git,
+            tree.native_git,
+        )
+        unpacked, native, restored, downloaded, committed, native_git = interleaved(3, *steps)
+    work = f"Unpack {files:,} files ({21 * rig.scale} MB), S3 +20 ms"
+    yield Row(work, unpacked, 2, "native and one upload", native)
+    yield Row("`git init`, add and commit on them", committed, 1.6, "native", native_git)
+    yield Row("First command on them, new sandbox", restored, 3, "one download", downloaded)
+    if rig.scale == 1:
+        with rig.rclone_mount() as mount:
+            mounted = seconds(lambda: shell(f"tar -x --no-same-owner -f {tree.archive}", mount))
+        yield Row("The same unpack, against a mount", unpacked, 1 / 20, "rclone mount", [mounted])
+
+
+def install(rig):
+    files = 30_000 * rig.scale
+    with rig.cloud(rig.far_endpoint) as (client, _):
+        tree = Tree(rig, client, files, 4000, "node_modules")
+        steps = (tree.unpack, tree.native_unpack, tree.restore, tree.native_restore)
+        committed, uploaded, restored, downloaded = interleaved(3, *steps, warm_up=0)
+    yield Row(f"A {files:,}-file install, committed", committed, 3, "native and one upload", uploaded)
+    yield Row("The same, restored", restored, 3, "one download", downloaded)
+
+
+def edit(rig):
+    files, bucket = 50_000 * rig.scale, rig.bucket(rig.far_endpoint)
+    with rig.cloud(rig.far_endpoint) as (client, _):
+        ws = client.workspace(fresh_name())
+        with ws.sandbox(memory_mb=8192) as box:
+            run(box, "mkdir node_modules && tar -C node_modules -x", stdin=source_tar(files, 100))
+        ws.write("main.py", "# start\n" + "pass\n" * 400)
+        ours, theirs = interleaved(
+            30,
+            timed(lambda: ws.edit("main.py", "# start", "# start again")),
+            timed(lambda: bucket.pipe_file(rig.new_key(), b"pass\n" * 400)),
+        )
+    yield Row(f"Edit one file among {files:,}, S3 +20 ms", ours, 4, "one PUT", theirs)
+
+
+def large_file(rig):
+    source, bucket, key = rig.scratch / "large", rig.bucket(rig.s3.endpoint), rig.new_key()
+    with source.open("wb") as file:
+        file.writelines(os.urandom(2**20) for _ in range(1024))
+    with rig.cloud(rig.s3.endpoint) as (client, server):
+        pid = server.process.pid
+        Path(f"/proc/{pid}/clear_refs").write_text("5")  # resets its peak
+        resident = kilobytes(pid, "status", "VmRSS:")
+        ws = None
+
+        def upload():
+            nonlocal ws
+            ws = client.workspace(fresh_name())
+            with source.open("rb") as file:
+                took = seconds(lambda: ws.write("large", file))
+            wait_for_mirror(ws)
+            return took
+
+        up, put, down, got = interleaved(
+            2,
+            upload,
+            timed(lambda: bucket.put_file(str(source), key)),
+            timed(lambda: sum(map(len, ws.read_chunks("large")))),
+            timed(lambda: bucket.get_file(key, os.devnull)),
+            warm_up=0,
+        )
+        growth = (kilobytes(pid, "status", "VmHWM:") - resident) / 1024
+    yield Row("1 GiB up through the API", up, 1 / 0.7, "s3fs", put)
+    yield Row("1 GiB down through the API", down, 1 / 0.7, "s3fs", got)
+    yield Row("The server's growth meanwhile", [growth], 200, unit="MB")

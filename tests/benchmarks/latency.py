@@ -1,0 +1,130 @@
+"""How soon a sandbox answers, on the embedded default."""
+
+import asyncio
+import contextlib
+import functools
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from moorage import AsyncClient
+from tests.benchmarks.measure import Row, cpu_seconds, interleaved, kilobytes, seconds, timed
+from tests.benchmarks.rig import fresh_name, run, unpack, wait_for_mirror
+
+BUBBLEWRAP = (
+    "bwrap --unshare-all --ro-bind /usr /usr --symlink usr/lib /lib --symlink usr/lib64 /lib64 "
+    "--proc /proc --dev /dev --tmpfs /workspace /usr/bin/sh -c"
+)
+
+
+def round_trip(rig):
+    client, files = rig.embedded, 50_000 * rig.scale
+    with (
+        client.workspace(fresh_name()).sandbox() as empty,
+        client.workspace(fresh_name()).sandbox(memory_mb=8192) as full,
+    ):
+        unpack(full, files, 100)
+        wait_for_mirror(client.workspace(full.workspace))
+        ours, crowded, theirs = interleaved(
+            300,
+            timed(lambda: run(empty, "true")),
+            timed(lambda: run(full, "true")),
+            timed(lambda: rig.loop.run(rig.swerex())),
+            warm_up=20,
+        )
+    yield Row("`true` in a live sandbox", ours, 1, "SWE-ReX", theirs)
+    yield Row(f"The same, with {files:,} files", crowded, 1.3, "empty", ours)
+
+
+def first_output(ws):
+    with contextlib.ExitStack() as stack:
+        return seconds(lambda: run(stack.enter_context(ws.sandbox()), "echo up"))
+
+
+def cold_start(rig):
+    ws = rig.embedded.workspace(fresh_name())
+    bare = timed(lambda: subprocess.run([*BUBBLEWRAP.split(), "echo up"], check=True, capture_output=True))
+    ours, theirs = interleaved(30, lambda: first_output(ws), bare)
+    yield Row("Create to first output, cold", ours, 10, "bubblewrap", theirs)
+
+
+def fork(rig):
+    ws, empty = rig.embedded.workspace(fresh_name()), rig.embedded.workspace(fresh_name())
+    with ws.sandbox(memory_mb=8192) as box:
+        unpack(box, 50_000 * rig.scale, 100)
+        run(box, "head -c 1G /dev/urandom > large")
+    wait_for_mirror(ws)
+
+    def fork_once():
+        took = seconds(lambda: ws.fork("twin"))
+        rig.embedded.delete_workspace("twin")
+        return took
+
+    ours, theirs = interleaved(10, fork_once, lambda: first_output(empty))
+    yield Row(f"Fork of {50_000 * rig.scale:,} files and 1 GiB", ours, 1, "a cold create", theirs)
+
+
+def many_clients(rig):
+    each = 20 * rig.scale
+
+    async def all_at_once(calls):
+        async def one_client(call):
+            for _ in range(each):
+                assert (await call()).exit_code == 0
+
+        began = time.perf_counter()
+        await asyncio.gather(*map(one_client, calls))
+        return (time.perf_counter() - began) / (each * len(calls))
+
+    with contextlib.ExitStack() as stack:
+        calls = []
+        for _ in range(32):
+            box = stack.enter_context(rig.embedded.workspace(fresh_name()).sandbox())
+            client = AsyncClient()
+            stack.callback(rig.loop.run, client.close())
+            calls.append(functools.partial(rig.loop.run(found(client, box.id)).run, "true"))
+        peers = [rig.swerex] * 32
+        ours, theirs = interleaved(
+            3, lambda: rig.loop.run(all_at_once(calls)), lambda: rig.loop.run(all_at_once(peers))
+        )
+    yield Row("32 clients running `true`, per command", ours, 1, "SWE-ReX", theirs)
+
+
+async def found(client, sandbox_id):
+    return await client.sandbox(sandbox_id)
+
+
+def idle(rig):
+    count, ws = 200 * rig.scale, rig.embedded.workspace(fresh_name())
+    before = {path.name for path in Path("/proc").glob("[0-9]*")}
+    server_before = kilobytes(rig.embedded_pid, "smaps_rollup", "Pss:")
+    with contextlib.ExitStack() as stack:
+        for _ in range(count):
+            run(stack.enter_context(ws.sandbox()), "true")
+        time.sleep(5)
+        new = [
+            path.name
+            for path in Path("/proc").glob("[0-9]*")
+            if path.name not in before and (path / "exe").exists()
+        ]
+        used = sum(kilobytes(pid, "smaps_rollup", "Pss:") for pid in [rig.embedded_pid, *new]) - server_before
+        busy = -sum(map(cpu_seconds, [rig.embedded_pid, *new]))
+        time.sleep(30)
+        busy += sum(map(cpu_seconds, [rig.embedded_pid, *new]))
+    yield Row(f"{count} idle sandboxes: memory each", [used / 1024 / count], 15, unit="MB")
+    yield Row(f"{count} idle sandboxes: CPU in all", [100 * busy / 30], 5 * rig.scale, unit="% of a core")
+
+
+def command_line(rig):
+    rig.embedded.workspace()
+    programs = (
+        [Path(sys.executable).with_name("moorage"), "run", "--", "true"],
+        [sys.executable, "-c", "import grpc"],
+    )
+    calls = (
+        functools.partial(subprocess.run, program, check=True, stdin=subprocess.DEVNULL)
+        for program in programs
+    )
+    ours, theirs = interleaved(20, *map(timed, calls))
+    yield Row("`moorage run -- true`", ours, 2.5, "`import grpc`", theirs)

@@ -1,0 +1,97 @@
+"""Timing, and the table that comes of it."""
+
+import html
+import math
+import statistics
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass
+class Row:
+    """Lower is better. With a baseline, `at_most` bounds the ratio of medians; without, the median itself."""
+
+    work: str
+    ours: list
+    at_most: float
+    baseline: str = ""
+    theirs: list | None = None
+    unit: str = "s"
+
+    @property
+    def figure(self):
+        return statistics.median(self.ours) / (statistics.median(self.theirs) if self.theirs else 1)
+
+    def cells(self):
+        if self.theirs:
+            against = [
+                f"{self.baseline}: {self._show(self.theirs)}",
+                f"{self.figure:.2f}x",
+                f"{self.at_most:.3g}x",
+            ]
+        else:
+            against = ["", "", self._show([self.at_most])]
+        return [
+            self.work,
+            self._show(self.ours),
+            *against,
+            "yes" if self.figure <= self.at_most else "**no**",
+        ]
+
+    def _show(self, samples):
+        median, tail = statistics.median(samples), sorted(samples)[int(0.95 * len(samples))]
+        scale, unit = (1000, "ms") if self.unit == "s" and median < 1 else (1, self.unit)
+        return f"{median * scale:.3g} {unit}" + (f" ({tail * scale:.3g})" if len(samples) > 1 else "")
+
+
+HEADING = "| Work | Moorage: median (p95) | Baseline | Ratio | Target | Met |\n|---|---|---|---|---|---|"
+
+
+def seconds(work):
+    began = time.perf_counter()
+    work()
+    return time.perf_counter() - began
+
+
+def interleaved(rounds, *contenders, warm_up=1):
+    """Each contender gives its own time, so that it can prepare and clean up off the clock."""
+    rounds = [[contender() for contender in contenders] for _ in range(warm_up + rounds)]
+    return [list(samples) for samples in zip(*rounds[warm_up:], strict=True)]
+
+
+def timed(work):
+    return lambda: seconds(work)
+
+
+def kilobytes(pid, file, field):
+    line = next(
+        line for line in Path(f"/proc/{pid}/{file}").read_text().splitlines() if line.startswith(field)
+    )
+    return int(line.split()[1])
+
+
+def cpu_seconds(pid):
+    return (
+        sum(int(task.read_text().split()[0]) for task in Path(f"/proc/{pid}/task").glob("*/schedstat")) / 1e9
+    )
+
+
+def chart(rows):
+    """Each ratio as a share of its target, on a log scale, as SVG."""
+    rows = [row for row in rows if row.theirs]
+    height, origin = 24 * len(rows) + 40, 640
+    parts = [
+        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 900 {height}" font-family="sans-serif" font-size="13">',
+        f'<rect width="900" height="{height}" fill="white"/>',
+        f'<text x="{origin}" y="16" text-anchor="middle">better ← target → worse (log scale)</text>',
+    ]
+    for index, row in enumerate(rows):
+        y, length = 28 + 24 * index, max(-190, min(190, 60 * math.log2(row.figure / row.at_most)))
+        parts += [
+            f'<text x="8" y="{y + 13}">{html.escape(row.work.replace("`", ""))}</text>',
+            f'<rect x="{origin + min(0, length):.0f}" y="{y}" width="{abs(length):.0f}" height="17" '
+            f'fill="{"#c2410c" if length > 0 else "#0369a1"}"/>',
+            f'<text x="{origin + max(0, length) + 6:.0f}" y="{y + 13}">{row.figure:.2f}x</text>',
+        ]
+    return "\n".join([*parts, f'<path d="M{origin} 24V{height - 8}" stroke="black"/>', "</svg>\n"])

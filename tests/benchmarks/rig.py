@@ -1,0 +1,158 @@
+"""The servers, peers and data that the benchmarks share. Each starts when it is first used."""
+
+import asyncio
+import contextlib
+import functools
+import io
+import os
+import random
+import secrets
+import signal
+import socket
+import struct
+import subprocess
+import sys
+import sysconfig
+import tarfile
+import tempfile
+from pathlib import Path
+
+import s3fs
+
+from moorage import Client
+from moorage._embedded import EmbeddedServer
+from tests.support.backend import Backend
+from tests.support.machines import stop_machines
+from tests.support.server import Server
+from tests.support.services import Postgres, SeaweedFS, find_program, free_port
+from tests.support.tcp_proxy import TcpProxy
+from tests.support.waiting import wait_until
+
+ROOMY = {"budget_memory_mb": 10**7, "budget_cpu": 10**5}
+
+
+class Rig(contextlib.ExitStack):
+    def __init__(self, scale):
+        super().__init__()
+        self.scale = scale
+        self.scratch = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="moorage-bench-")))
+        self.loop = self.enter_context(asyncio.Runner())
+
+    @functools.cached_property
+    def embedded(self):
+        home = self.scratch / "home"
+        os.environ.update(
+            {f"MOORAGE_{name.upper()}": str(value) for name, value in ROOMY.items()}, MOORAGE_HOME=str(home)
+        )
+        client = self.enter_context(Client())
+        client.workspace()
+        with socket.socket(socket.AF_UNIX) as probe:
+            probe.connect(str(EmbeddedServer(home).socket))
+            self.embedded_pid = struct.unpack(
+                "3i", probe.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+            )[0]
+        self.callback(stop_machines, Backend.embedded(home))
+        self.callback(os.kill, self.embedded_pid, signal.SIGKILL)
+        return client
+
+    @functools.cached_property
+    def s3(self):
+        self.callback((service := SeaweedFS()).stop)
+        return service
+
+    @functools.cached_property
+    def far_endpoint(self):
+        return f"http://127.0.0.1:{self.enter_context(TcpProxy(self.s3.port, delay=0.02)).port}"
+
+    @functools.cached_property
+    def postgres(self):
+        self.callback((service := Postgres()).stop)
+        return service
+
+    @contextlib.contextmanager
+    def cloud(self, endpoint):
+        backend = Backend.cloud(self.s3, self.postgres)
+        server = Server(backend, self.scratch, env={"AWS_ENDPOINT_URL": endpoint}, **ROOMY)
+        try:
+            with server.client() as client:
+                yield client, server
+        finally:
+            server.stop()
+            stop_machines(backend)
+
+    def bucket(self, endpoint):
+        return s3fs.S3FileSystem(endpoint_url=endpoint, use_listings_cache=False)
+
+    def new_key(self):
+        return f"{self.s3.bucket}/baseline/{secrets.token_hex(8)}"
+
+    @contextlib.contextmanager
+    def directory(self):
+        """In memory, as a sandbox's working copy is."""
+        with tempfile.TemporaryDirectory(dir="/dev/shm") as path:
+            yield path
+
+    @functools.cached_property
+    def swerex(self):
+        """Gives a coroutine function that runs `true` there."""
+        from swerex.runtime.abstract import Command
+        from swerex.runtime.remote import RemoteRuntime
+
+        port = free_port()
+        flags = f"-m swerex --host 127.0.0.1 --port {port} --auth-token bench"
+        process = subprocess.Popen(
+            [sys.executable, *flags.split()], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+        )
+        self.callback(process.wait)
+        self.callback(process.kill)
+        runtime = RemoteRuntime(host="http://127.0.0.1", port=port, auth_token="bench")
+        wait_until(lambda: self.loop.run(runtime.is_alive()), "SWE-ReX to start")
+        return lambda: runtime.execute(Command(command="true", shell=True, check=True))
+
+    @contextlib.contextmanager
+    def rclone_mount(self):
+        mount = self.scratch / "mount"
+        mount.mkdir(exist_ok=True)
+        remote = f":s3,provider=SeaweedFS,env_auth=true,endpoint='{self.far_endpoint}':{self.new_key()}"
+        command = [find_program("rclone"), "mount", remote, mount, "--config=/dev/null", "--log-level=ERROR"]
+        with subprocess.Popen(command) as process:
+            try:
+                wait_until(mount.is_mount, "rclone to mount")
+                yield mount
+            finally:
+                process.terminate()
+
+
+@functools.cache
+def source_tar(files, file_bytes):
+    """Files that compress as code does, because their lines are drawn from the standard library."""
+    sources = sorted(Path(sysconfig.get_path("stdlib")).glob("*.py"))
+    text, chance = b"".join(path.read_bytes() for path in sources), random.Random(0)
+    with tarfile.open(fileobj=(archive := io.BytesIO()), mode="w") as tar:
+        for number in range(files):
+            start = chance.randrange(len(text) - file_bytes)
+            member = tarfile.TarInfo(f"tree/{number // 2500}/{number // 50}/{number}.py")
+            member.size = file_bytes
+            tar.addfile(
+                member, io.BytesIO((b"# %d\n" % number + text[start : start + file_bytes])[:file_bytes])
+            )
+    return archive.getvalue()
+
+
+def fresh_name():
+    return f"bench-{secrets.token_hex(6)}"
+
+
+def run(box, line, **options):
+    result = box.run(line, **options)
+    assert result.exit_code == 0, result.stderr
+    return result
+
+
+def unpack(box, files, file_bytes):
+    run(box, "tar -x", stdin=source_tar(files, file_bytes))
+
+
+def wait_for_mirror(ws):
+    """So that one round's background work does not slow the next contender."""
+    wait_until(lambda: ws.mirror().lag_revisions == 0, "the mirror", timeout=3600)
