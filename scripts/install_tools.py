@@ -8,7 +8,13 @@ import sys
 from pathlib import Path
 
 PREFIX = Path(__file__).resolve().parents[1] / ".tools"
-PACKAGES = {"buf": "buf 1.66.*", "grpcurl": "grpcurl 1.9.*", "weed": "seaweedfs 4.18.*"}
+PACKAGES = {
+    "buf": "buf 1.66.*",
+    "grpcurl": "grpcurl 1.9.*",
+    "helm": "kubernetes-helm",
+    "rclone": "rclone",
+    "weed": "seaweedfs 4.18.*",
+}
 
 
 async def install(programs: set[str]) -> None:

@@ -30,7 +30,7 @@ from moorage_server.lease.replica import Replica
 from moorage_server.lease.workspace_use import check_workspace_unused, oldest_needed_revision
 from moorage_server.observe import traces
 from moorage_server.observe.health import Health, Probe
-from moorage_server.providers.local import LocalProvider
+from moorage_server.providers.choice import choose_provider
 from moorage_server.runner.host import choose_seams
 from moorage_server.runner.runner import Runner
 from moorage_server.runner.seams import Seams
@@ -70,7 +70,7 @@ async def run_server(settings: Settings, seams: Seams | None = None) -> None:
         workspaces.protect(oldest_needed_revision)
         tools = ContentTools(database, settings)
 
-        provider = LocalProvider(settings, installation)
+        provider = choose_provider(settings, installation)
         stack.push_async_callback(provider.close)
         await provider.open()
 

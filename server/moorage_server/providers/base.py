@@ -32,6 +32,7 @@ class MachineSpec:
     template: str = "default"
     cpu: float = 1.0
     memory_mb: int = 1024
+    gpus: int = 0
     disk_mb: int = 10240
     max_processes: int = 512
     read_only: tuple[bytes, ...] = ()

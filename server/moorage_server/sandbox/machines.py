@@ -37,6 +37,7 @@ class Machines:
                 template=spec.template,
                 cpu=lease.held_cpu,
                 memory_mb=lease.held_memory_mb,
+                gpus=lease.held_gpus,
                 disk_mb=self.check(spec).disk_mb or self._settings.sandbox_disk_mb,
                 max_processes=self._settings.sandbox_max_processes,
                 read_only=spec.rules.subtrees,
