@@ -2,13 +2,16 @@
 BIN := .venv/bin
 PYTHON ?= $(firstword $(shell command -v python3.11 python3) python3)
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
-PYTEST_FLAGS ?=
+PYTEST_FLAGS ?= -n 3
+BENCH_FLAGS ?=
+FAULTS ?= 500
+FAULT_SEED ?= 1
 
-.PHONY: help demo test lint format generate lock setup runtime-packages
+.PHONY: help demo test faults bench lint format generate lock setup runtime-packages
 .NOTPARALLEL:
 
 help: ## List the targets
-	@sed -n 's/^\([a-z]*\):.*## /\1\t/p' Makefile | expand -t 10
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' $(MAKEFILE_LIST) | expand -t 18
 
 demo: runtime-packages .venv/runtime.stamp ## Run the main job on the embedded default
 	@$(BIN)/python -m compileall -q clients/python server
@@ -16,6 +19,15 @@ demo: runtime-packages .venv/runtime.stamp ## Run the main job on the embedded d
 
 test: setup ## Run the tests, on a real S3 server and Postgres too
 	$(BIN)/pytest $(PYTEST_FLAGS)
+
+faults: setup ## Check the promises through a long run of faults
+	FAULTS=$(FAULTS) FAULT_SEED=$(FAULT_SEED) $(BIN)/pytest -s tests/faults/test_under_faults.py -k no_promise
+
+bench: setup ## Measure speed beside the baselines
+	@scripts/install-packages fuse3
+	@$(BIN)/python scripts/install_tools.py rclone
+	@$(BIN)/uv pip install --quiet --python $(BIN)/python --constraint requirements.lock --group bench
+	$(BIN)/python -m tests.benchmarks $(BENCH_FLAGS)
 
 lint: .venv/dev.stamp ## Check style, types, layers, protos and generated code
 	@$(BIN)/python scripts/install_tools.py buf
@@ -59,3 +71,5 @@ $(BIN)/pip:
 	$(PIP) --no-deps --requirement requirements.lock --editable .
 	$(BIN)/python -m pip check
 	@touch $@ .venv/runtime.stamp
+
+-include clients/*.mk server/deploy/*.mk

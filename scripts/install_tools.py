@@ -4,6 +4,7 @@ Usage: python scripts/install_tools.py PROGRAM...
 """
 
 import asyncio
+import os
 import sys
 from pathlib import Path
 
@@ -11,8 +12,8 @@ PREFIX = Path(__file__).resolve().parents[1] / ".tools"
 PACKAGES = {
     "buf": "buf 1.66.*",
     "grpcurl": "grpcurl 1.9.*",
-    "helm": "kubernetes-helm",
-    "rclone": "rclone",
+    "helm": "kubernetes-helm 4.2.*",
+    "rclone": "rclone 1.73.*",
     "weed": "seaweedfs 4.18.*",
 }
 
@@ -30,3 +31,4 @@ if __name__ == "__main__":
     if missing := {name for name in sys.argv[1:] if not (PREFIX / "bin" / name).exists()}:
         print("Installing", *sorted(missing), "from conda-forge", flush=True)
         asyncio.run(install(missing))
+        os._exit(0)  # rattler's threads can crash an interpreter that is shutting down
