@@ -25,6 +25,7 @@ from moorage_server.db.database import Database
 from moorage_server.db.migrate import migrate
 from moorage_server.lease.janitor import Janitor
 from moorage_server.lease.leases import Leases
+from moorage_server.lease.pool import Pool
 from moorage_server.lease.reconciler import Reconciler
 from moorage_server.lease.replica import Replica
 from moorage_server.lease.workspace_use import check_workspace_unused, oldest_needed_revision
@@ -79,8 +80,10 @@ async def run_server(settings: Settings, seams: Seams | None = None) -> None:
         stack.push_async_callback(_leave, database, replica)
 
         machines = Machines(provider, settings, settings, Egress(settings))
-        services = Services(workspaces, machines, settings, time.time)
         leases = Leases(database, workspaces, machines, settings, replica.id)
+        pool = Pool(database, machines, leases, settings, replica.id)
+        stack.push_async_callback(pool.close)
+        services = Services(workspaces, machines, settings, time.time, pool.until_room)
         execs = Execs(database, workspaces, settings)
         outputs = Outputs(database, workspaces.store, machines)
         controls = Controls(database, machines)
@@ -132,6 +135,7 @@ async def run_server(settings: Settings, seams: Seams | None = None) -> None:
             health.run(),
             workspaces.run(),
             reconciler.run(),
+            pool.run(),
             runner.run(),
             Janitor(database, services, settings.cleanup_interval_seconds).run(),
         )

@@ -85,7 +85,7 @@ BUGS = {
         Execs.submit = also_without_the_id
     """,
     "over_budget": """
-        from moorage_server.lease.budget import Size
+        from moorage_server.sandbox.size import Size
         Size.fits = lambda self, room: True
     """,
     "two_holders": """

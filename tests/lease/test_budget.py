@@ -3,8 +3,9 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from moorage_server.lease.budget import Budget, Size
+from moorage_server.lease.budget import Budget
 from moorage_server.lease.settings import LeaseSettings
+from moorage_server.sandbox.size import Size
 
 
 def admitted(held, queue, **settings):

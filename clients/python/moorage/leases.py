@@ -36,6 +36,9 @@ class Size:
 class Budget:
     total: Size
     held: Size
+    warm: Size
+    """What the warm pools hold beside the leases."""
+    warm_machines: int
 
 
 @dataclass(frozen=True)

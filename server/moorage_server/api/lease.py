@@ -98,11 +98,14 @@ class LeaseService(LeaseServiceServicer):
 
     async def ListLeases(self, request: pb.ListLeasesRequest, context: Context) -> pb.ListLeasesResponse:
         page, token = await lease_page(self._leases, request)
+        warm, warm_machines = await self._leases.warm()
         return pb.ListLeasesResponse(
             leases=[lease_message(*item) for item in page],
             next_page_token=token,
             budget=size_message(await self._leases.total()),
             held=size_message(await self._leases.held()),
+            warm=size_message(warm),
+            warm_machines=warm_machines,
         )
 
     async def RenewLease(self, request: pb.RenewLeaseRequest, context: Context) -> pb.RenewLeaseResponse:

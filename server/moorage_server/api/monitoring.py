@@ -15,10 +15,11 @@ from moorage_server.db.tables.sandbox import LeaseRow
 from moorage_server.db.tables.workspace import MirrorRow
 from moorage_server.errors import FailedPrecondition, Unavailable
 from moorage_server.lease import admission
-from moorage_server.lease.budget import Budget, Size
+from moorage_server.lease.budget import Budget
 from moorage_server.observe import metrics
 from moorage_server.observe.health import Health
 from moorage_server.sandbox.lifecycle import ACTIVE
+from moorage_server.sandbox.size import Size
 
 log = logging.getLogger(__name__)
 

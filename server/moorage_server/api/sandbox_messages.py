@@ -5,10 +5,10 @@ from moorage.v1 import sandbox_pb2 as pb
 from moorage_server.api.context import duration, path_fields, seconds, timestamp
 from moorage_server.db.tables.sandbox import ExecRow, ExecState, LeaseRow
 from moorage_server.lease.admission import size_of
-from moorage_server.lease.budget import Size
 from moorage_server.sandbox.commands import Command
 from moorage_server.sandbox.lifecycle import takes_commands
 from moorage_server.sandbox.output import Output
+from moorage_server.sandbox.size import Size
 from moorage_server.sandbox.spec import SandboxSpec
 from moorage_server.workspace.rules import PathRules
 

@@ -10,8 +10,8 @@ from moorage_server.db.tables.sandbox import LeaseRow, LeaseState
 from moorage_server.errors import AlreadyExists, InvalidArgument, NotFound
 from moorage_server.identity import Caller, check_chosen_id, new_id
 from moorage_server.lease.admission import size_of
-from moorage_server.lease.budget import Size
 from moorage_server.sandbox import lifecycle
+from moorage_server.sandbox.size import Size
 from moorage_server.sandbox.spec import SandboxSpec, check_labels
 from moorage_server.workspace.catalog import heads
 

@@ -10,9 +10,11 @@ from moorage_server.db.tables.access import BudgetRow
 from moorage_server.db.tables.sandbox import LeaseRow, LeaseState
 from moorage_server.errors import ResourceExhausted
 from moorage_server.identity import new_id
-from moorage_server.lease.budget import Budget, Size
+from moorage_server.lease import warm
+from moorage_server.lease.budget import Budget
 from moorage_server.observe import metrics
 from moorage_server.sandbox.lifecycle import HAS_MACHINE, move
+from moorage_server.sandbox.size import Size
 
 
 def replica_topic(replica_id: str) -> str:
@@ -79,14 +81,17 @@ def admit(session: Session, budget: Budget, replica_id: str, now: float) -> None
     if not queue:
         return
     session.flush()
-    for lease, size in budget.admit(
-        held_by_tenant(session), ((row, row.tenant, size_of(row)) for row in queue)
-    ):
+    held, pool = held_by_tenant(session), warm.all_warm(session)
+    in_all = sum(held.values(), Size())
+    for lease, size in budget.admit(held, ((row, row.tenant, size_of(row)) for row in queue)):
+        in_all += size
         after_commit(session, functools.partial(metrics.QUEUE_WAIT.record, now - lease.changed_at))
         move(session, lease, LeaseState.GRANTED, "ADMITTED", now)
         lease.held_cpu, lease.held_memory_mb, lease.held_gpus = size.cpu, size.memory_mb, size.gpus
-        lease.machine_id = new_id("m")
+        if not warm.take(session, pool, lease, size):
+            lease.machine_id = new_id("m")
         claim(session, lease, replica_id)
+    warm.give_way(session, pool, in_all, budget.total)
 
 
 def claim(session: Session, lease: LeaseRow, replica_id: str) -> None:

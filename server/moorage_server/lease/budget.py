@@ -3,44 +3,15 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
-from typing import Self, TypeVar
+from typing import TypeVar
 
 from moorage_server.errors import InvalidArgument, ResourceExhausted
 from moorage_server.lease.settings import LeaseSettings
+from moorage_server.sandbox.size import CPU_ROUNDING, Size
 
 T = TypeVar("T")
 MIN_CPU = 0.01
 MIN_MEMORY_MB = 32
-_CPU_ROUNDING = 1e-6  # ten tenths of a core fit in one
-
-
-@dataclass(frozen=True, slots=True)
-class Size:
-    cpu: float = 0
-    memory_mb: int = 0
-    gpus: int = 0
-
-    def __add__(self, other: Self) -> "Size":
-        return Size(self.cpu + other.cpu, self.memory_mb + other.memory_mb, self.gpus + other.gpus)
-
-    def __str__(self) -> str:
-        return f"{self.cpu:g} CPU, {self.memory_mb} MB" + (f", {self.gpus} GPU" if self.gpus else "")
-
-    def fits(self, room: Self) -> bool:
-        return (
-            self.cpu <= room.cpu + _CPU_ROUNDING
-            and self.memory_mb <= room.memory_mb
-            and self.gpus <= room.gpus
-        )
-
-    def capped(self, cpu: float | None, memory_mb: int | None) -> "Size":
-        return Size(
-            min(self.cpu, cpu or self.cpu), min(self.memory_mb, memory_mb or self.memory_mb), self.gpus
-        )
-
-    def or_else(self, default: Self) -> "Size":
-        return Size(self.cpu or default.cpu, self.memory_mb or default.memory_mb, self.gpus or default.gpus)
 
 
 class Budget:
@@ -100,6 +71,6 @@ class Budget:
 
     def _over_own_ceiling(self, size: Size, tenant: str) -> bool:
         ceiling, total = self.ceiling(tenant), self.total
-        return (ceiling.cpu < total.cpu and size.cpu > ceiling.cpu + _CPU_ROUNDING) or (
+        return (ceiling.cpu < total.cpu and size.cpu > ceiling.cpu + CPU_ROUNDING) or (
             ceiling.memory_mb < total.memory_mb and size.memory_mb > ceiling.memory_mb
         )

@@ -7,7 +7,7 @@ from sqlmodel import Session, col, delete, select, true, update
 
 from moorage_server.db.database import Database
 from moorage_server.db.requests import forget_old_requests
-from moorage_server.db.tables.sandbox import ExecRow, LeaseRow, LeaseState, OutputRow, ReadsRow
+from moorage_server.db.tables.sandbox import ExecRow, LeaseRow, LeaseState, OutputRow, ReadsRow, WarmRow
 from moorage_server.sandbox.driver.state import Services
 from moorage_server.sandbox.lifecycle import HAS_MACHINE
 from moorage_server.sandbox.segments import output_directory
@@ -39,9 +39,7 @@ class Janitor:
         provider = self._services.machines.provider
         # In this order: a row names a machine before it starts, so one that is listed and unnamed has no owner.
         machines = set(await provider.list())
-        owned = await self._database.read(
-            lambda session: session.exec(select(LeaseRow.machine_id).where(HAS_MACHINE)).all()
-        )
+        owned = await self._database.read(_owned_machines)
         for machine_id in machines.difference(owned):
             await provider.stop(machine_id)
 
@@ -64,6 +62,11 @@ class Janitor:
 
     async def _forget_requests(self) -> None:
         await self._database.write(lambda session: forget_old_requests(session, self._services.clock()))
+
+
+def _owned_machines(session: Session) -> list[str | None]:
+    leased = session.exec(select(LeaseRow.machine_id).where(HAS_MACHINE))
+    return [*leased, *session.exec(select(WarmRow.machine_id))]
 
 
 def _note_home_deleted(lease_id: str, session: Session) -> None:

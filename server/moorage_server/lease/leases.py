@@ -11,16 +11,17 @@ from moorage_server.clock import Clock
 from moorage_server.db.database import Database
 from moorage_server.db.requests import Request, once
 from moorage_server.db.scope import reachable
-from moorage_server.db.tables.sandbox import LeaseRow, LeaseState
+from moorage_server.db.tables.sandbox import LeaseRow, LeaseState, WarmState
 from moorage_server.errors import FailedPrecondition, NotFound, ResourceExhausted, Unavailable
 from moorage_server.identity import Caller, check_chosen_id
-from moorage_server.lease import acquisition, admission
+from moorage_server.lease import acquisition, admission, warm
 from moorage_server.lease.acquisition import LeaseRequest
-from moorage_server.lease.budget import Budget, Size
+from moorage_server.lease.budget import Budget
 from moorage_server.lease.settings import LeaseSettings
 from moorage_server.sandbox import lifecycle
 from moorage_server.sandbox.lifecycle import find_sandbox
 from moorage_server.sandbox.machines import Machines
+from moorage_server.sandbox.size import Size
 from moorage_server.sandbox.spec import SandboxSpec, check_labels
 from moorage_server.workspace.workspaces import Workspaces
 
@@ -213,6 +214,11 @@ class Leases:
 
     async def held(self) -> Size:
         return sum((await self._database.read(admission.held_by_tenant)).values(), Size())
+
+    async def warm(self) -> tuple[Size, int]:
+        """What the warm pools hold, and how many of their machines are ready."""
+        pool = await self._database.read(warm.all_warm)
+        return warm.total_size(pool), sum(row.state == WarmState.READY for row in pool)
 
     async def page(
         self,

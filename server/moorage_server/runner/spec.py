@@ -9,9 +9,9 @@ from typing import Any, Self
 from moorage_server.db.tables.runner import CallRow, ConversationRow
 from moorage_server.errors import InvalidArgument
 from moorage_server.identity import Caller, check_chosen_id
-from moorage_server.lease.budget import Size
 from moorage_server.runner.models import Abilities, Model
 from moorage_server.runner.seams import Work, WorkKind
+from moorage_server.sandbox.size import Size
 from moorage_server.sandbox.spec import SandboxSpec
 
 MAX_PROMPT_BYTES = 2**20

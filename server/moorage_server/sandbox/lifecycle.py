@@ -12,6 +12,8 @@ from moorage_server.identity import Caller, check_chosen_id
 from moorage_server.workspace.catalog import heads
 
 ADMISSION_TOPIC = "admission"
+WARM_PREFIX = "w"
+"""Of the id of a machine that was running before its lease was granted."""
 UNFINISHED = (ExecState.QUEUED, ExecState.RUNNING, ExecState.COMMITTING)
 ACTIVE = (LeaseState.REQUESTED, LeaseState.GRANTED, LeaseState.IDLE)
 HAS_MACHINE = col(LeaseRow.machine_id) > ""  # unlike IS NOT NULL, this makes SQLite use the index

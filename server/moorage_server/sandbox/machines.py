@@ -5,13 +5,14 @@ import functools
 from collections import Counter
 from collections.abc import Iterator
 
-from moorage_server.db.tables.sandbox import ExecRow, LeaseRow
+from moorage_server.db.tables.sandbox import ExecRow
 from moorage_server.providers.base import Machine, MachineSpec, Provider
 from moorage_server.providers.settings import ProviderSettings, Template
 from moorage_server.sandbox import link
 from moorage_server.sandbox.commands import Command
 from moorage_server.sandbox.network.egress import Egress
 from moorage_server.sandbox.settings import SandboxSettings
+from moorage_server.sandbox.size import Size
 from moorage_server.sandbox.spec import SandboxSpec
 
 
@@ -30,20 +31,20 @@ class Machines:
         self.egress.check(spec)
         return self._templates.template(spec.template)
 
-    async def start(self, machine_id: str, lease: LeaseRow, spec: SandboxSpec) -> Machine:
+    async def start(self, machine_id: str, spec: SandboxSpec, size: Size, network: bool) -> Machine:
         return await self.provider.start(
             MachineSpec(
                 id=machine_id,
                 template=spec.template,
-                cpu=lease.held_cpu,
-                memory_mb=lease.held_memory_mb,
-                gpus=lease.held_gpus,
+                cpu=size.cpu,
+                memory_mb=size.memory_mb,
+                gpus=size.gpus,
                 disk_mb=self.check(spec).disk_mb or self._settings.sandbox_disk_mb,
                 max_processes=self._settings.sandbox_max_processes,
                 read_only=spec.rules.subtrees,
                 write_prefix=spec.rules.prefix or None,
                 wholly_read_only=spec.rules.wholly_read_only,
-                proxy=spec.has_network,
+                proxy=network,
             )
         )
 

@@ -133,4 +133,4 @@ class AsyncClient(AsyncRunnerClient):
     async def budget(self) -> Budget:
         request = lease_pb2.ListLeasesRequest(page_size=1)
         page = await self.transport.call(LeaseServiceStub(self.transport.channel).ListLeases, request)
-        return Budget(Size.of(page.budget), Size.of(page.held))
+        return Budget(Size.of(page.budget), Size.of(page.held), Size.of(page.warm), page.warm_machines)

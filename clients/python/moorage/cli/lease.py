@@ -34,6 +34,8 @@ def list_leases(include_released: bool, as_json: bool) -> None:
     click.echo(
         f"Budget: {held.cpu:g} of {total.cpu:g} CPU, {held.memory_mb} of {total.memory_mb} MiB{gpus} held"
     )
+    if (warm := budget.warm).memory_mb:
+        click.echo(f"Warm: {warm.cpu:g} CPU, {warm.memory_mb} MiB, with {budget.warm_machines} ready")
     sections = {
         "Holders": [each for each in leases if each.holds_capacity],
         "Queue": [each for each in leases if not each.holds_capacity and each.state == "requested"],

@@ -134,4 +134,4 @@ class Client(RunnerClient):
     def budget(self) -> Budget:
         request = lease_pb2.ListLeasesRequest(page_size=1)
         page = self.transport.call(LeaseServiceStub(self.transport.channel).ListLeases, request)
-        return Budget(Size.of(page.budget), Size.of(page.held))
+        return Budget(Size.of(page.budget), Size.of(page.held), Size.of(page.warm), page.warm_machines)

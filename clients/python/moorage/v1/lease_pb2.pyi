@@ -346,8 +346,12 @@ class ListLeasesResponse(_message.Message):
     NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
     BUDGET_FIELD_NUMBER: _builtins.int
     HELD_FIELD_NUMBER: _builtins.int
+    WARM_FIELD_NUMBER: _builtins.int
+    WARM_MACHINES_FIELD_NUMBER: _builtins.int
     next_page_token: _builtins.str
     """Empty on the last page."""
+    warm_machines: _builtins.int
+    """How many warm machines are ready."""
     @_builtins.property
     def leases(self) -> _containers.RepeatedCompositeFieldContainer[Global___Lease]:
         """Leases by request time, which is the order of the queue."""
@@ -360,6 +364,10 @@ class ListLeasesResponse(_message.Message):
     def held(self) -> _types_pb2.Size:
         """What they hold now."""
 
+    @_builtins.property
+    def warm(self) -> _types_pb2.Size:
+        """What the warm pools hold beside that. They give it up to any lease that needs it."""
+
     def __init__(
         self,
         *,
@@ -367,10 +375,12 @@ class ListLeasesResponse(_message.Message):
         next_page_token: _builtins.str = ...,
         budget: _types_pb2.Size | None = ...,
         held: _types_pb2.Size | None = ...,
+        warm: _types_pb2.Size | None = ...,
+        warm_machines: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "held", b"held"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "held", b"held", "warm", b"warm"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "held", b"held", "leases", b"leases", "next_page_token", b"next_page_token"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["budget", b"budget", "held", b"held", "leases", b"leases", "next_page_token", b"next_page_token", "warm", b"warm", "warm_machines", b"warm_machines"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -14,7 +14,7 @@ from moorage_server.api.workspace_calls.messages import workspace_message
 from moorage_server.db.tables.access import BudgetRow, TenantRow
 from moorage_server.identity import Caller
 from moorage_server.lease import admission, oversight
-from moorage_server.lease.budget import Size
+from moorage_server.sandbox.size import Size
 
 
 class TenantCalls(Calls):

@@ -166,3 +166,26 @@ class ReadsRow(SQLModel, table=True):
     paths: bytes
     """Sorted, and joined by NUL."""
     incomplete: bool
+
+
+class WarmState(enum.StrEnum):
+    STARTING = "starting"
+    READY = "ready"
+    STOPPING = "stopping"
+
+
+class WarmRow(SQLModel, table=True):
+    """A machine that was started ahead of a lease. The lease that takes it deletes the row."""
+
+    __tablename__ = "warm_machine"
+
+    machine_id: str = Field(primary_key=True)
+    shape: str
+    """A digest of all that is fixed when a machine starts."""
+    cpu: float
+    memory_mb: int = Field(sa_type=BigInteger)
+    gpus: int
+    state: str
+    unenforced_limits: list[str] = Field(default_factory=list, sa_type=JSON)
+    replica: str
+    """It goes with the replica that started it, so that none outlasts a change of settings or release."""

@@ -6,10 +6,10 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self
 
 from moorage_server.errors import InvalidArgument
-from moorage_server.lease.budget import Size
 from moorage_server.runner.spec import TOOL_NAME, ConversationSpec, check_prompt
 from moorage_server.runner.turns.turns import Limits
 from moorage_server.sandbox.commands import Command
+from moorage_server.sandbox.size import Size
 from moorage_server.workspace.paths import is_within, parse_path
 from moorage_server.workspace.rules import PathRules
 

@@ -12,7 +12,6 @@ from pydantic import Field
 from moorage_server.db.tables.sandbox import CommitState, ExecEnd, ExecRow, LeaseRow
 from moorage_server.errors import AlreadyExists, NotFound
 from moorage_server.lease.acquisition import LeaseRequest
-from moorage_server.lease.budget import Size
 from moorage_server.lease.leases import Leases
 from moorage_server.runner.host import Host
 from moorage_server.runner.results import Result
@@ -22,6 +21,7 @@ from moorage_server.sandbox import link
 from moorage_server.sandbox.commands import MAX_TIMEOUT_SECONDS, Command
 from moorage_server.sandbox.execs import Execs
 from moorage_server.sandbox.output import Outputs
+from moorage_server.sandbox.size import Size
 from moorage_server.workspace.paths import show_path
 
 _CHANGES_SHOWN = 10

@@ -15,7 +15,7 @@ from moorage_server.db.signals import Wakeup
 from moorage_server.db.tables.sandbox import LeaseRow, LeaseState
 from moorage_server.errors import Failure
 from moorage_server.observe import metrics, traces
-from moorage_server.providers.base import Machine, MachineState
+from moorage_server.providers.base import MachineState
 from moorage_server.sandbox import lifecycle, link
 from moorage_server.sandbox.driver import endings
 from moorage_server.sandbox.driver.claim import Claim
@@ -24,6 +24,7 @@ from moorage_server.sandbox.driver.endings import Ending
 from moorage_server.sandbox.driver.keeper import Keeper
 from moorage_server.sandbox.driver.recorder import Recorder
 from moorage_server.sandbox.driver.state import Services, Supervision
+from moorage_server.sandbox.size import Size
 from moorage_server.sandbox.spec import SandboxSpec
 from moorage_server.tasks import first_of, owned
 
@@ -40,6 +41,7 @@ class Driver:
     def __init__(self, services: Services, claim: Claim) -> None:
         self._services = services
         self._claim = claim
+        self._is_warm = claim.machine_id.startswith(lifecycle.WARM_PREFIX)
         self._ended: Sequence[link.ExecReport] = ()
 
     async def run(self) -> None:
@@ -103,6 +105,8 @@ class Driver:
                 except Failure as error:
                     if isinstance(error, link.StaleFence) or _is_database_failure(error):
                         raise
+                    if self._is_warm and isinstance(error, link.GuestUnreachable):
+                        return Ending(endings.WARM_MACHINE_DIED)
                     return Ending(error.reason, error.message)
                 return await self._supervise(loops) if loops else Ending()
 
@@ -122,24 +126,30 @@ class Driver:
         began = time.monotonic()
         # A machine is no use while the store is down, even if its workspace is empty.
         async with owned(self._services.workspaces.store.probe()) as probe:
-            machine = await self._services.machines.start(
-                self._claim.machine_id, lease, SandboxSpec.from_json(lease.spec)
-            )
+            unenforced = lease.unenforced_limits if self._is_warm else await self._boot(lease)
             loops = await self._meet(guest, lease, orders)
             await loops.keeper.fill()
             await probe
         await self._claim.write(
-            lambda session, lease: self._ready(session, lease, machine, loops.keeper.files.base)
+            lambda session, lease: self._ready(session, lease, unenforced, loops.keeper.files.base)
         )
         metrics.MACHINE_START.record(time.monotonic() - began)
         return loops
 
-    def _ready(self, session: Session, lease: LeaseRow, machine: Machine, base: int) -> None:
+    async def _boot(self, lease: LeaseRow) -> list[str]:
+        """Gives the limits that are not enforced."""
+        spec = SandboxSpec.from_json(lease.spec)
+        size = Size(lease.held_cpu, lease.held_memory_mb, lease.held_gpus)
+        await self._services.until_room()
+        machine = await self._services.machines.start(self._claim.machine_id, spec, size, spec.has_network)
+        return [limit.value for limit in machine.unenforced]
+
+    def _ready(self, session: Session, lease: LeaseRow, unenforced: list[str], base: int) -> None:
         if lease.state != LeaseState.GRANTED:
             return
         lease.machine_ready, lease.machine_replaced = True, lease.machines_started > 0
         lease.machines_started += 1
-        lease.unenforced_limits, lease.oldest_base = [limit.value for limit in machine.unenforced], base
+        lease.unenforced_limits, lease.oldest_base = unenforced, base
         lifecycle.bind_queued(session, lease, self._services.clock())
         notify(session, lifecycle.lease_topic(lease.sandbox_id))
 

@@ -11,6 +11,8 @@ from moorage_server.observe import metrics
 from moorage_server.sandbox import lifecycle, link
 from moorage_server.sandbox.driver.results import limit_reached, record_ends
 
+WARM_MACHINE_DIED = "WARM_MACHINE_DIED"
+
 
 @dataclass(frozen=True, slots=True)
 class Ending:
@@ -28,6 +30,10 @@ def is_condemned(lease: LeaseRow) -> bool:
 
 def condemn(session: Session, lease: LeaseRow, ending: Ending, now: float) -> None:
     """After this nobody drives the machine, so that even a replica that has lost its claim may stop it."""
+    if ending.reason == WARM_MACHINE_DIED:  # before its lease had any use of it, so the lease asks again
+        if lease.state == LeaseState.GRANTED:
+            lifecycle.move(session, lease, LeaseState.REQUESTED, ending.reason, now)
+        return
     failed_to_start = bool(ending.reason) and not lease.machine_ready
     record_ends(session, lease, ending.ended)
     waiting = False

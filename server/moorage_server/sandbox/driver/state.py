@@ -1,6 +1,7 @@
 """What the loops that supervise one machine share."""
 
 import time
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
 from moorage_server.clock import Clock
@@ -21,6 +22,8 @@ class Services:
     machines: Machines
     settings: SandboxSettings
     clock: Clock
+    until_room: Callable[[], Awaitable[None]]
+    """Returns once the machines that gave way to a new one have stopped."""
 
 
 @dataclass(slots=True)

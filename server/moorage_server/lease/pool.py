@@ -1,0 +1,190 @@
+"""Keeps machines started ahead of the leases that will want them, in capacity that no lease holds."""
+
+import asyncio
+import functools
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from sqlmodel import Session, col, delete, select
+
+from moorage_server.db.database import Database, notify
+from moorage_server.db.tables.sandbox import WarmRow, WarmState
+from moorage_server.errors import Failure, InvalidArgument
+from moorage_server.identity import new_id
+from moorage_server.lease import admission, warm
+from moorage_server.lease.leases import Leases
+from moorage_server.lease.replica import is_unclaimed
+from moorage_server.lease.settings import LeaseSettings, WarmPool
+from moorage_server.providers.base import Machine, MachineState
+from moorage_server.sandbox.lifecycle import ADMISSION_TOPIC, WARM_PREFIX
+from moorage_server.sandbox.machines import Machines
+from moorage_server.sandbox.size import Size
+from moorage_server.sandbox.spec import SandboxSpec
+from moorage_server.tasks import surviving
+from moorage_server.workspace.rules import PathRules
+
+_STARTS_AT_ONCE = 8
+_REFILL_SECONDS = 0.1  # a start would compete with the first command of the lease that emptied the place
+
+
+@dataclass(frozen=True, slots=True)
+class _Kind:
+    spec: SandboxSpec
+    size: Size
+    network: bool
+    count: int
+
+
+class Pool:
+    def __init__(
+        self, database: Database, machines: Machines, leases: Leases, settings: LeaseSettings, replica_id: str
+    ) -> None:
+        self._database = database
+        self._machines = machines
+        self._budget = leases.budget
+        self._interval_seconds = settings.cleanup_interval_seconds
+        self._replica_id = replica_id
+        self._kinds = {
+            warm.shape_of(kind.spec.template, kind.size, kind.spec.rules, kind.network): kind
+            for kind in (_kind_of(pool, leases) for pool in settings.warm_pools)
+        }
+        self._working: dict[str, asyncio.Task[None]] = {}
+        self._failed_at: dict[str, float] = {}
+
+    async def run(self) -> None:
+        topics = (warm.POOL_TOPIC, ADMISSION_TOPIC) if self._kinds else (warm.POOL_TOPIC,)
+        async with asyncio.TaskGroup() as group:
+            group.create_task(self._keep_checking())
+            with self._database.signals.watch(*topics) as changed:
+                while True:
+                    with surviving("keeping the warm pools"):
+                        if self._kinds or await self._database.read(warm.all_warm):
+                            self._follow(await self._database.write(self._plan), group)
+                    await changed.wait(self._interval_seconds)
+                    await asyncio.sleep(_REFILL_SECONDS)
+
+    async def until_room(self) -> None:
+        """Wait for the warm machines that gave way to a lease, so that the budget holds at every moment."""
+
+        def has_room(session: Session) -> bool:
+            pool = warm.all_warm(session)
+            if all(row.state != WarmState.STOPPING for row in pool):
+                return True
+            return (self._held(session) + warm.total_size(pool)).fits(self._total(session))
+
+        if self._kinds:
+            await self._database.read_until(has_room, bool, warm.POOL_TOPIC, None)
+
+    async def close(self) -> None:
+        def condemn_mine(session: Session) -> list[str]:
+            admission.lock_admission(session)
+            mine = [row for row in warm.all_warm(session) if row.replica == self._replica_id]
+            for row in mine:
+                row.state = WarmState.STOPPING
+            return [row.machine_id for row in mine]
+
+        if self._kinds:
+            with surviving("emptying the warm pools"):
+                await asyncio.gather(*map(self._stop, await self._database.write(condemn_mine)))
+
+    def _held(self, session: Session) -> Size:
+        return sum(admission.held_by_tenant(session).values(), Size())
+
+    def _total(self, session: Session) -> Size:
+        return admission.in_force(session, self._budget).total
+
+    def _plan(self, session: Session) -> Sequence[WarmRow]:
+        """This replica's rows, once those of dead replicas are condemned and the pools are topped up."""
+        admission.lock_admission(session)
+        for row in session.exec(select(WarmRow).where(is_unclaimed(col(WarmRow.replica), time.time()))):
+            row.state, row.replica = WarmState.STOPPING, self._replica_id
+        pool, held, total = warm.all_warm(session), self._held(session), self._total(session)
+        warm.give_way(session, pool, held, total)
+        starts = _STARTS_AT_ONCE - sum(row.state == WarmState.STARTING for row in pool)
+        for shape, kind in self._kinds.items():
+            if (
+                shape in self._failed_at
+                and time.monotonic() < self._failed_at[shape] + self._interval_seconds
+            ):
+                continue
+            missing = kind.count - sum(row.shape == shape and row.state != WarmState.STOPPING for row in pool)
+            while missing > 0 and starts > 0 and (held + warm.total_size(pool) + kind.size).fits(total):
+                pool.append(self._new_row(shape, kind.size))
+                session.add(pool[-1])
+                missing, starts = missing - 1, starts - 1
+        return [row for row in pool if row.replica == self._replica_id]
+
+    def _new_row(self, shape: str, size: Size) -> WarmRow:
+        return WarmRow(
+            machine_id=new_id(WARM_PREFIX),
+            shape=shape,
+            cpu=size.cpu,
+            memory_mb=size.memory_mb,
+            gpus=size.gpus,
+            state=WarmState.STARTING,
+            replica=self._replica_id,
+        )
+
+    def _follow(self, rows: Sequence[WarmRow], group: asyncio.TaskGroup) -> None:
+        self._working = {name: task for name, task in self._working.items() if not task.done()}
+        for row in rows:
+            name = f"{row.state} {row.machine_id}"
+            if row.state != WarmState.READY and name not in self._working:
+                start = self._working.get(f"{WarmState.STARTING} {row.machine_id}")
+                work = (
+                    self._start(row) if row.state == WarmState.STARTING else self._stop(row.machine_id, start)
+                )
+                self._working[name] = group.create_task(work)
+
+    async def _start(self, row: WarmRow) -> None:
+        kind, machine = self._kinds[row.shape], None
+        with surviving("starting a warm machine"):
+            self._failed_at.pop(row.shape, None)
+            machine = await self._machines.start(row.machine_id, kind.spec, kind.size, kind.network)
+        if machine is None:
+            self._failed_at[row.shape] = time.monotonic()
+        with surviving("recording a warm machine"):
+            await self._database.write(functools.partial(_settle, row.machine_id, machine))
+
+    async def _stop(self, machine_id: str, start: asyncio.Task[None] | None = None) -> None:
+        def forget(session: Session) -> None:
+            admission.lock_admission(session)
+            session.exec(delete(WarmRow).where(col(WarmRow.machine_id) == machine_id))
+            notify(session, warm.POOL_TOPIC)
+
+        if start and start.cancel():
+            await asyncio.wait([start])
+        with surviving("stopping a warm machine"):
+            await self._machines.provider.stop(machine_id)
+            await self._database.write(forget)
+
+    async def _keep_checking(self) -> None:
+        while self._kinds:
+            await asyncio.sleep(self._interval_seconds)
+            with surviving("checking the warm machines"):
+                for row in await self._database.read(warm.all_warm):
+                    if (row.replica, row.state) == (self._replica_id, WarmState.READY) and (
+                        await self._machines.provider.state(row.machine_id) != MachineState.RUNNING
+                    ):
+                        await self._database.write(functools.partial(_settle, row.machine_id, None))
+
+
+def _settle(machine_id: str, machine: Machine | None, session: Session) -> None:
+    """Offer a machine that has started. Without one, condemn its row."""
+    admission.lock_admission(session)
+    row = session.get(WarmRow, machine_id)
+    if row is not None and row.state != WarmState.STOPPING:
+        row.state = WarmState.READY if machine else WarmState.STOPPING
+        row.unenforced_limits = [limit.value for limit in machine.unenforced] if machine else []
+        notify(session, warm.POOL_TOPIC)
+
+
+def _kind_of(pool: WarmPool, leases: Leases) -> _Kind:
+    try:
+        rules = PathRules.parse(pool.read_only, pool.write_prefix, pool.wholly_read_only)
+        spec = SandboxSpec.parse(template=pool.template, rules=rules)
+        size = leases.check(spec, Size(pool.cpu or 0, pool.memory_mb or 0, pool.gpus))
+    except Failure as failure:
+        raise InvalidArgument("INVALID_SETTING", f"setting warm_pools: {failure.message}") from None
+    return _Kind(spec, size, pool.network, pool.count)
