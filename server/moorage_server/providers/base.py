@@ -21,6 +21,10 @@ class MachineState(enum.StrEnum):
     """Also of a machine that was stopped or never started."""
     OUT_OF_MEMORY = "out_of_memory"
     """Dead, and its memory limit killed it."""
+    EVICTED = "evicted"
+    """Dead or dying, because the cluster took its place back."""
+    NODE_LOST = "node_lost"
+    """Its node no longer answers the cluster."""
 
 
 @dataclass(frozen=True, slots=True)
