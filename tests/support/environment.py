@@ -1,12 +1,15 @@
 """Keeps the developer's own settings and cloud account out of reach."""
 
 import os
+import signal
 
 S3_KEYS = {"AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test-secret"}
 
 
 def isolate():
     """Call this before gRPC is imported: its fork handlers crash children that start beside a channel."""
+    # A run in the background inherits an ignored Ctrl-C, and would pass that on to the programs under test.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     for name in [name for name in os.environ if name.startswith(("MOORAGE_", "AWS_", "OTEL_"))]:
         del os.environ[name]
     os.environ.update(
