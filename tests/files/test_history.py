@@ -6,14 +6,15 @@ def kinds(changes):
     return {change.path: change.kind for change in changes}
 
 
-def test_log_diff_and_reading_the_past(ws):
+def test_log_diff_and_reading_the_past(client, ws):
     fill(ws, {"a": b"1", "dir/b": b"1"})
     ws.write("a", b"2")
     ws.move("dir/b", "dir/c")
+    me = client.admin.whoami().principal
     assert [(each.number, each.operation, each.principal) for each in ws.log()] == [
-        (3, "move", "admin"),
-        (2, "write", "admin"),
-        (1, "commit", "admin"),
+        (3, "move", me),
+        (2, "write", me),
+        (1, "commit", me),
     ]
     assert [each.number for each in ws.log("dir")] == [3, 1]
     assert [each.number for each in ws.log(limit=2)] == [3, 2]
