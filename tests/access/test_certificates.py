@@ -109,7 +109,10 @@ def test_mutual_tls(start_server, ca, tmp_path):
         server, Tls(ca.path, *ca.issue_uri("spiffe://example.org/ns/acme/sa/viewer"))
     ).grant.read_only
     assert whoami(server, Tls(ca.path, *ca.issue("batch.example.org"))).grant.tenant == "batch"
-    assert whoami(server, Tls(ca.path, *ca.issue(common_name="Ops, Inc"))).grant.role == "operator"
+    assert (
+        whoami(server, Tls(ca.path, *ca.issue("ops@example.org", common_name="Ops, Inc"))).grant.role
+        == "operator"
+    )
     with refused("IDENTITY_UNKNOWN", "acme-evil"):
         whoami(server, unknown)
     assert whoami(server, unknown, server.token).grant.role == "operator"
@@ -130,7 +133,7 @@ def test_mutual_tls(start_server, ca, tmp_path):
     env = os.environ | {"MOORAGE_ADDRESS": server.address, "MOORAGE_CA_CERT": ca.path}
     with Cli(env, tmp_path) as cli:
         flags = ("--client-cert", agent.client_cert, "--client-key", agent.client_key)
-        assert cli(*flags, "run", "--", "echo", "hi").stdout == b"hi\n"
+        assert cli(*flags, "run", "--", "sh", "-c", "echo hi | tee f").stdout == b"hi\n"
         assert b"its key" in cli(*flags[:2], "token", "whoami", status=1).stderr
     assert any(key.startswith("acme/") for key in server.backend.objects())
 

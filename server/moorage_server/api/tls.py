@@ -1,5 +1,6 @@
 """The listener's certificate, which is read again when its files change."""
 
+import codecs
 import logging
 import ssl
 from pathlib import Path
@@ -49,7 +50,7 @@ class _Files:
         contents = {}
         for name, path in self._paths.items():
             try:
-                contents[name] = path.read_bytes()
+                contents[name] = path.read_bytes().removeprefix(codecs.BOM_UTF8)  # gRPC stumbles on one
             except OSError as error:
                 raise _invalid(name, f"cannot read {path}: {error.strerror}") from None
         return contents
