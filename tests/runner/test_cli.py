@@ -42,7 +42,8 @@ def test_a_turn_prints_its_answer_and_can_be_taken_up_after_a_pause(cli, model, 
     turn_id, conversation_id = re.search(r"moorage work resume (\S+); moorage turn -c (\S+)", said).groups()
     assert turn_id in [item["id"] for item in cli.json("work", "list")]
     assert cli("work", "resume", turn_id).stdout == b"running\n"
-    assert cli("turn", "-c", conversation_id).stdout == b"A chart.\n"
+    for _ in ("perhaps while it runs", "after its end"):
+        assert cli("turn", "-c", conversation_id).stdout == b"A chart.\n"
     failed = cli("turn", "-c", conversation_id, "--json", "And?", status=1)
     assert json.loads(failed.stdout.splitlines()[-1])["status"]["reason"] == "MODEL_NOT_FOUND"
 

@@ -44,7 +44,7 @@ attachment_option = click.option(
 @click.command()
 @click.argument("text", nargs=-1)
 @attachment_option
-@click.option("--conversation", "-c", metavar="ID", help="Go on with this conversation, and its active turn.")
+@click.option("--conversation", "-c", metavar="ID", help="Go on with it. Without TEXT, show its last turn.")
 @click.option("--workspace", "-w", metavar="NAME", help="The agent's files. [default: default]")
 @click.option("--model", "-m", metavar="NAME", help="One that the operator named, or PROVIDER:MODEL.")
 @click.option("--instructions", metavar="TEXT", help="Added to the system prompt.")
@@ -80,10 +80,15 @@ def turn(text: tuple[str, ...], attachments: tuple[Path, ...], as_json: bool, **
         conversation = client.workspace(options.pop("workspace", "default")).conversation(**options)
         warn(f"conversation {conversation.id}")
     chat = _Chat(conversation, flags["max_rounds"] or 0, as_json)
+    chatting = not text and sys.stdin.isatty()
+    message = "" if chatting else " ".join(text) or sys.stdin.buffer.read().decode("utf-8-sig", "replace")
+    speaks = not chatting and bool(message.strip() or attachments or not flags["conversation"])
     status = 0
-    for active in client.turns(conversation_id=conversation.id, active_only=True):
-        status = chat.follow(client.turn(active.id))
-    if status != _NEEDS_SOMEONE and not text and sys.stdin.isatty():
+    # Whoever comes back with nothing to say wants the last answer, even if it came before they did.
+    for last in client.turns(conversation_id=conversation.id, active_only=speaks)[-1:]:
+        status = chat.follow(client.turn(last.id))
+    if status != _NEEDS_SOMEONE and chatting:
+        status = 0
         for message, files in _typed(list(attachments)):
             try:
                 chat.say(message, files)
@@ -91,10 +96,8 @@ def turn(text: tuple[str, ...], attachments: tuple[Path, ...], as_json: bool, **
                 warn("stopped")
             except MoorageError as error:
                 warn(error.message, label="Error")
-    elif status != _NEEDS_SOMEONE:
-        message = " ".join(text) or sys.stdin.buffer.read().decode("utf-8-sig", errors="replace")
-        if message.strip() or attachments or not flags["conversation"]:
-            status = chat.say(message, attachments)
+    elif status != _NEEDS_SOMEONE and speaks:
+        status = chat.say(message, attachments)
     sys.exit(status)
 
 
