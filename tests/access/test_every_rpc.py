@@ -10,7 +10,7 @@ from google.protobuf import descriptor_pool, json_format, message_factory
 from grpc import StatusCode
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoReflectionDescriptorDatabase
 
-from moorage import _wire
+from moorage import Step, _wire
 from moorage_server.api import policy
 from moorage_server.errors import PermissionDenied
 from moorage_server.identity import Caller, Role
@@ -24,7 +24,8 @@ ARGUMENTS = {
     "SignalExec": {"signal": 9},
     "Attach": {"open": {"drive": True}},
     "Forward": {"open": {"port": 8000}},
-    "CallTool": {"name": "glob", "arguments_json": '{"pattern": "*"}'},
+    "CallTool": {"name": "list_files", "arguments_json": "{}"},
+    "SpawnAgent": {"command": {"line": "touch intruder"}},
     "StartTurn": {"text": "hello"},
     "DeliverAttachments": {"attachments": [{"name": "a.txt"}], "data": {"end": True}},
     "ForkWorkspace": {"name": "stolen"},
@@ -137,9 +138,12 @@ def owned(tenants, tenant):
     box = ws.sandbox(name="private-box")
     running = box.start("sleep 600")
     conversation = ws.conversation(model="silent")
-    call = conversation.call("glob", {"pattern": "*"})
+    call = conversation.call("list_files")
     turn = conversation.start_turn("hello")
     turn.stop()
+    run = ws.start_run([Step("only", prompt="hello")], model="silent")
+    run.stop()
+    agent = ws.spawn("sleep 600", sandbox=box.info().name, confirm=0)
     yield {
         "workspace": ws.name,
         "sandbox_id": box.id,
@@ -148,11 +152,14 @@ def owned(tenants, tenant):
         "conversation_id": conversation.id,
         "call_id": call.id,
         "turn_id": turn.id,
+        "run_id": run.id,
+        "agent": agent.id,
         "token_id": token.id,
         "tenant": tenant,
     }
     assert ([entry.name for entry in ws.list("")], ws.read("f")) == (["f"], b"private")
-    assert (running.info().state, len(box.execs())) == ("running", 1)
+    assert (running.info().state, len(box.execs())) == ("running", 2)
+    assert agent.info().running
     conversation.delete()
 
 

@@ -13,7 +13,6 @@ os.environ.update(
     LANGCHAIN_TRACING_V2="false",
     PYDANTIC_AI_NO_VERSION_CHECK="1",
     PYDANTIC_AI_NO_BANNER="1",
-    OTEL_SDK_DISABLED="true",
     DO_NOT_TRACK="1",
 )
 

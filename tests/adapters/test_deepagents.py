@@ -24,6 +24,9 @@ class TestConformance(SandboxIntegrationTests):
     @classmethod
     def sandbox(cls, embedded_server):
         with embedded_server.client() as client, client.workspace("deepagents-suite").sandbox() as box:
+            # The suite calls `python`, and Debian has only `python3`.
+            linked = box.run('mkdir -p ~/.local/bin && ln -s "$(command -v python3)" ~/.local/bin/python')
+            assert linked.exit_code == 0, linked.stderr
             yield MoorageSandbox(box)
 
     # The suite's own is of a form that pytest has deprecated.

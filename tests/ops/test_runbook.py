@@ -35,9 +35,9 @@ def test_every_line(start_server):
     assert answer("GetCaller")["grant"] == {"tenant": "acme", "role": "ROLE_ADMINISTRATOR"}
     assert answer("RunCommand")["stdout"] == "6\n"
     assert answer("ReadText")["text"] == "6\n"
-    assert answer("SetBudget")["budget"]["limit"] == {"cpu": 16, "memoryMb": "2048"}
+    assert answer("SetBudget")["budget"]["limit"] == {"cpu": 16, "memory_mb": "2048"}
     assert [item["exec"]["id"] for item in answer("ListTenantExecs")["execs"]] == ["stuck"]
     assert answer("ForceCancelExec")["exec"]["exec"]["end"] == "EXEC_END_CANCELLED"
     assert answer("ForceReleaseLease")["lease"]["lease"]["reason"] == "FORCE_RELEASED"
-    assert "revokeTime" in answer("RevokeToken")["token"]
+    assert "revoke_time" in answer("RevokeToken")["token"]
     assert "RevokeToken" in [event["action"] for event in answer("ListAuditEvents")["events"]]

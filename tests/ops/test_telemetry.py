@@ -14,6 +14,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from moorage import Client
 from moorage_server.api import status
 from moorage_server.observe import logs, metrics
+from moorage_server.workspace.upkeep.chores import claim
 from tests.ops.test_health import fetch
 from tests.support.machines import stop_machines
 from tests.support.services import free_port
@@ -113,16 +114,15 @@ def test_metrics_traces_and_logs_of_real_work(collector, start_server, backend):
 
 
 @pytest.mark.parametrize("backend", ["embedded"], indirect=True)
-def test_a_mirror_that_cannot_be_written_shows_its_lag(start_server, backend):
+async def test_a_mirror_that_a_stalled_replica_holds_shows_its_lag(start_server, database):
     server = start_server(metrics_listen=f"127.0.0.1:{(port := free_port())}")
-    with server.client() as client:
-        ws = client.workspace("w")
-        obstacle = Path(backend.store.removeprefix("file://"), "default/w")
-        obstacle.symlink_to(obstacle.name)
-        ws.write("f", b"x")
-        wait_until(lambda: scrape(port)["mirror_lag_seconds",] > 3)
-        obstacle.unlink()
-        wait_until(lambda: scrape(port)["mirror_lag_seconds",] == 0)
+    async with claim(database, "mirror:default/w") as chore:
+        assert chore
+        with server.client() as client:
+            client.workspace("w").write("f", b"x")
+        wait_until(lambda: scrape(port)["mirror_lag_seconds",] > 1)
+        assert scrape(port)["mirrors_behind",] == 1
+    wait_until(lambda: scrape(port)["mirror_lag_seconds",] == 0)
 
 
 def test_every_metric_is_documented():
