@@ -24,6 +24,7 @@ class Nemesis:
             self.fail_store,
             self.hang_store,
             self.lose_store_replies,
+            self.cut_store_requests,
         ]
         while True:
             yield from self._random.sample(kinds, len(kinds))
@@ -78,6 +79,9 @@ class Nemesis:
 
     def lose_store_replies(self):
         return self._store_mode("lose_replies")
+
+    def cut_store_requests(self):
+        return self._store_mode("lose_bodies")
 
     @contextlib.contextmanager
     def _store_mode(self, mode):

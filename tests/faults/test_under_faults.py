@@ -15,7 +15,7 @@ from tests.support.services import Postgres
 from tests.support.tcp_proxy import TcpProxy
 from tests.support.waiting import wait_until
 
-FAULTS = int(os.environ.get("FAULTS", "14"))
+FAULTS = int(os.environ.get("FAULTS", "16"))
 SEED = int(os.environ.get("FAULT_SEED", "1"))
 
 

@@ -61,7 +61,7 @@ class SeaweedFS:
             f"-master.port={master} -master.volumeSizeLimitMB=1024 -volume.max=64 -volume.port={volume} "
             f"-filer -filer.port={filer} -s3 -s3.port={self.port} -s3.port.iceberg=0 -s3.config=s3.json"
         )
-        # One volume at a time: before making a second, a new master holds up all writes for 15 seconds.
+        # One volume at a time, since each takes file descriptors and time.
         env = os.environ | {"WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}
         with (self._home / "log").open("wb") as log:
             self._process = subprocess.Popen(
@@ -90,7 +90,8 @@ class SeaweedFS:
         try:
             if not self.client.list_buckets()["Buckets"]:
                 self.client.create_bucket(Bucket=self.bucket)
-            self.client.put_object(Bucket=self.bucket, Key="ready", Body=b"ready")
+            for _ in range(2):  # a new master takes one write, and holds up the next for some 13 seconds
+                self.client.put_object(Bucket=self.bucket, Key="ready", Body=b"ready")
         except (botocore.exceptions.BotoCoreError, botocore.exceptions.ClientError):
             return False
         return True

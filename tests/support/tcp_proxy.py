@@ -6,7 +6,7 @@ import threading
 
 
 class TcpProxy:
-    """Set `mode` to "pass", "fail", "hang" or "lose_replies". `delay` is added to each round trip."""
+    """Set `mode` to "pass", "fail", "hang", "lose_replies" or "lose_bodies". `delay` is added to a round trip."""
 
     def __init__(self, target_port, delay=0):
         self.mode = "pass"
@@ -64,6 +64,10 @@ class TcpProxy:
             # "100 Continue" passes, or the request that is to lose its reply would never be sent.
             is_lost = self.mode == "lose_replies" and is_reply and not data.startswith(b"HTTP/1.1 100")
             if self.mode == "fail" or is_lost:
+                raise ConnectionResetError
+            if self.mode == "lose_bodies" and data.startswith(b"PUT "):
+                await in_flight.put((0, b"".join(data.partition(b"\r\n\r\n")[:2])))
+                await asyncio.sleep(0.1)
                 raise ConnectionResetError
             await in_flight.put((self._loop.time() + self._delay / 2, data))
             if not data:

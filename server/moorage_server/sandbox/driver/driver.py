@@ -80,6 +80,10 @@ class Driver:
                 state = await self._services.machines.provider.state(self._claim.machine_id)
         if state is MachineState.OUT_OF_MEMORY:
             reason, cause = "OUT_OF_MEMORY", "ran out of memory"
+        elif state is MachineState.EVICTED:
+            reason, cause = "EVICTED", "was evicted"
+        elif state is MachineState.NODE_LOST:
+            reason, cause = "NODE_LOST", "lost its node"
         elif state is MachineState.DEAD:
             reason, cause = "MACHINE_DIED", "died"
         elif given_up or isinstance(error, link.ProtocolViolation):

@@ -5,13 +5,16 @@ Requests go through s3fs's `call_s3`, which takes the key literally. Its path me
 """
 
 import asyncio
+import base64
 import contextlib
+import hashlib
 import re
 from collections.abc import AsyncIterable, AsyncIterator, Coroutine
 from typing import Any, TypeVar
 
 from aiohttp import ClientError as HttpError
 from botocore.exceptions import BotoCoreError, ClientError  # type: ignore[import-untyped]
+from botocore.handlers import add_expect_header  # type: ignore[import-untyped]
 from s3fs import S3FileSystem
 
 from moorage_server.workspace.drivers.base import NoSuchObject, StoredObject
@@ -34,7 +37,13 @@ class S3Driver:
         self._fs = S3FileSystem(
             use_listings_cache=False,
             skip_instance_cache=True,
-            config_kwargs={"max_pool_connections": 64, "retries": {"mode": "standard", "max_attempts": 1}},
+            config_kwargs={
+                "max_pool_connections": 64,
+                "retries": {"mode": "standard", "max_attempts": 1},
+                # Every body has a signed Content-MD5, so these would only hash it twice more.
+                "request_checksum_calculation": "when_required",
+                "s3": {"payload_signing_enabled": False},
+            },
         )
         self._fs.retries = 2  # on top of botocore's; an outage should be reported within seconds
         self._connecting = asyncio.Lock()
@@ -167,10 +176,15 @@ class S3Driver:
     async def _request(self, method: str, key: str | None = None, **arguments: Any) -> dict[str, Any]:
         if key is not None:
             arguments["Key"] = self._prefix + key
+        if (sent := arguments.get("Body")) is not None:
+            # Without it, SeaweedFS stores an empty object for a request that is cut off after its headers.
+            arguments["ContentMD5"] = _md5(sent) if len(sent) < 2**16 else await asyncio.to_thread(_md5, sent)
 
         async def request() -> dict[str, Any]:
             async with self._connecting:  # s3fs would open a client for each of the first requests
-                await self._fs.set_session()
+                if self._fs._s3 is None:
+                    # Asking leave to send a body costs every write a round trip.
+                    (await self._fs.set_session()).meta.events.unregister("before-call.s3", add_expect_header)
             reply: dict[str, Any] = await self._fs._call_s3(method, Bucket=self._bucket, **arguments)
             if (body := reply.get("Body")) is not None:
                 with contextlib.closing(body):
@@ -182,6 +196,10 @@ class S3Driver:
     async def _on_io_thread(self, work: Coroutine[Any, Any, T]) -> T:
         """Signing and checksums cost milliseconds, so they run on fsspec's loop and not on the server's."""
         return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, self._fs.loop))
+
+
+def _md5(data: bytes) -> str:
+    return base64.b64encode(hashlib.md5(data, usedforsecurity=False).digest()).decode()
 
 
 def _code(error: BaseException) -> str:
