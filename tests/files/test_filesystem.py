@@ -1,3 +1,4 @@
+import os
 import pickle
 
 import fsspec
@@ -7,6 +8,7 @@ from fsspec.tests import abstract
 
 from moorage import UnauthenticatedError
 from tests.files.helpers import embedded_only, fill, paths
+from tests.workspace.harness import record_calls
 
 
 @pytest.fixture
@@ -37,6 +39,17 @@ class TestConformance(
     @pytest.fixture
     def fs_path(self, ws):
         return ws.name
+
+    @pytest.fixture
+    def fs_glob_edge_cases_files(self, ws, local_fs, tmp_path_factory):
+        """The suite's own tree, which most of its tests take, in one commit instead of twelve."""
+        source = self._glob_edge_cases_files(local_fs, os.path.join, str(tmp_path_factory.mktemp("tree")))
+        ws.upload(source, "source")
+        return f"{ws.name}/source"
+
+    @pytest.fixture
+    def fs_target(self, ws):
+        return f"{ws.name}/target"
 
 
 def test_urls_work_in_fsspec_and_pandas(server, client, name, monkeypatch):
@@ -104,6 +117,16 @@ def test_bulk_calls_are_one_revision_each(fs, ws, tmp_path):
     with pytest.raises(IsADirectoryError):
         fs.pipe({f"{ws.name}/new": b"", f"{ws.name}/up": b""})
     assert (paths(ws.glob("*/c")), ws.revision) == (["copy/c", "up/c"], 2)
+
+
+@embedded_only
+def test_a_bulk_copy_asks_once_for_a_whole_tree_and_remembers_nothing_afterwards(fs, ws, monkeypatch):
+    fill(ws, {f"tree/{number}": b"" for number in range(40)})
+    calls = record_calls(monkeypatch, fs.client.transport, "call")
+    fs.copy(f"{ws.name}/tree", f"{ws.name}/copy", recursive=True)
+    assert len(calls) < 10 and len(ws.list("copy")) == 40
+    ws.delete("tree/0")
+    assert not fs.exists(f"{ws.name}/tree/0")
 
 
 @embedded_only

@@ -6,6 +6,7 @@ import os
 import shutil
 import threading
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from datetime import datetime
 from glob import has_magic
 from pathlib import Path
@@ -27,11 +28,19 @@ Info = dict[str, Any]
 _DEEPEST_GLOB = 32
 
 
+@dataclass
+class _Bulk:
+    """One call's changes, by workspace, and the entries that it has seen, by path."""
+
+    batches: dict[str, Batch] = field(default_factory=dict)
+    entries: dict[str, Entry] = field(default_factory=dict)
+
+
 class MoorageFileSystem(AbstractFileSystem):  # type: ignore[misc]
     """The top directories are the workspaces. A write makes its workspace; nothing here deletes one.
 
     `address`, `token` and `tls` are as for `Client`. With `revision`, a number or a snapshot's name, it
-    reads the past and refuses to write. Nothing is cached but the blocks of an open file.
+    reads the past and refuses to write. Nothing is cached between calls but the blocks of an open file.
     `put`, `pipe`, `rm`, and `copy` within a workspace each make one revision.
     """
 
@@ -79,30 +88,38 @@ class MoorageFileSystem(AbstractFileSystem):  # type: ignore[misc]
             raise error_for("NOT_FOUND", "FILE_NOT_FOUND", error.message, {"path": path}) from None
 
     @contextlib.contextmanager
-    def _gathering(self) -> Iterator[dict[str, Batch]]:
-        """A batch for each workspace. fsspec's bulk calls go file by file; the outermost one commits."""
-        if (batches := getattr(self._thread, "batches", None)) is not None:
-            yield batches
+    def _gathering(self) -> Iterator[_Bulk]:
+        """fsspec's bulk calls go file by file. The outermost one commits."""
+        if (bulk := getattr(self._thread, "bulk", None)) is not None:
+            yield bulk
             return
-        batches = self._thread.batches = {}
+        bulk = self._thread.bulk = _Bulk()
         try:
-            yield batches
+            yield bulk
         finally:
-            self._thread.batches = None
-        for name, batch in batches.items():
+            self._thread.bulk = None
+        for name, batch in bulk.batches.items():
             with self._at(name) as (workspace, _):
                 workspace.commit(batch)
 
     @contextlib.contextmanager
     def _changing(self, path: str, *, create: bool = True) -> Iterator[tuple[Batch, str]]:
-        with self._gathering() as batches, self._at(path, write=True, create=create) as (workspace, inner):
-            yield batches.setdefault(workspace.name, Batch()), inner
+        with self._gathering() as bulk, self._at(path, write=True, create=create) as (workspace, inner):
+            yield bulk.batches.setdefault(workspace.name, Batch()), inner
+
+    def _stat(self, path: str, *, follow_symlinks: bool = True) -> Entry:
+        path = self._strip_protocol(path)
+        with self._gathering() as bulk, self._at(path) as (workspace, inner):
+            if path not in bulk.entries:
+                bulk.entries[path] = workspace.stat(inner, revision=self.revision, follow_symlinks=False)
+            if follow_symlinks and bulk.entries[path].kind is EntryKind.SYMLINK:
+                return workspace.stat(inner, revision=self.revision)
+            return bulk.entries[path]
 
     def info(self, path: str, **kwargs: Any) -> Info:
         if not (path := self._strip_protocol(path)):
             return {"name": "", "size": 0, "type": "directory"}
-        with self._at(path) as (workspace, inner):
-            return _info(path, workspace.stat(inner, revision=self.revision))
+        return _info(path, self._stat(path))
 
     def exists(self, path: str, **kwargs: Any) -> bool:
         return self._type(path) is not None
@@ -121,8 +138,7 @@ class MoorageFileSystem(AbstractFileSystem):  # type: ignore[misc]
             return None
 
     def modified(self, path: str) -> datetime:
-        with self._at(path) as (workspace, inner):
-            return workspace.stat(inner, revision=self.revision).modify_time
+        return self._stat(path).modify_time
 
     def ls(self, path: str, detail: bool = True, **kwargs: Any) -> list[Any]:
         if path := self._strip_protocol(path):
@@ -151,8 +167,8 @@ class MoorageFileSystem(AbstractFileSystem):  # type: ignore[misc]
     def _listing(self, path: str, depth: int | None) -> tuple[Info, list[Info]]:
         levels = ",".join("/".join("*" * level) for level in range(1, (depth or 0) + 1))
         glob = f"{{{levels}}}" if "," in levels else ""
-        with self._at(path) as (workspace, inner):
-            top = workspace.stat(inner, revision=self.revision)
+        with self._gathering() as bulk, self._at(path) as (workspace, inner):
+            top = self._stat(path)
             entries = (
                 workspace.scan(inner, recursive=not depth, glob=glob, revision=self.revision)
                 if top.is_dir
@@ -161,6 +177,7 @@ class MoorageFileSystem(AbstractFileSystem):  # type: ignore[misc]
             below = []
             for entry in entries:
                 name = f"{path}/{entry.path[len(top.path) :].lstrip('/')}"
+                bulk.entries[name] = entry
                 # A link to a file reads as that file. Any other stays a link, so that no walk can loop.
                 if entry.kind is EntryKind.SYMLINK:
                     with contextlib.suppress(OSError, ValueError):
@@ -192,6 +209,10 @@ class MoorageFileSystem(AbstractFileSystem):  # type: ignore[misc]
         with self._at(path) as (workspace, inner):
             length = None if end is None else max(0, end - start)
             return workspace.read(inner, offset=start, length=length, revision=self.revision)
+
+    def get(self, *args: Any, **kwargs: Any) -> None:
+        with self._gathering():
+            super().get(*args, **kwargs)
 
     def get_file(
         self, rpath: str, lpath: Any = None, callback: Callback = DEFAULT_CALLBACK, **kwargs: Any
@@ -268,9 +289,9 @@ class MoorageFileSystem(AbstractFileSystem):  # type: ignore[misc]
         with self._at(path1) as (source, old), self._at(path2, create=True) as (destination, new):
             if (source.name, old) == (destination.name, new):  # fsspec's mv would go on to delete it
                 raise shutil.SameFileError(f"{path1!r} cannot be copied onto itself")
-            entry = source.stat(old, follow_symlinks=False)
+            entry = self._stat(path1, follow_symlinks=False)
             if entry.kind is EntryKind.SYMLINK and self.isfile(path1):
-                entry = source.stat(old)
+                entry = self._stat(path1)
             if entry.kind is EntryKind.FILE and source.name != destination.name:
                 destination.write(new, source.read_chunks(old), mode=entry.mode)
                 return

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 import msgspec
+from sqlalchemy import bindparam
 from sqlmodel import Session, col, select
 
 from moorage_server.db.tables.workspace import RevisionRow, SnapshotRow, WorkspaceRow
@@ -17,6 +18,12 @@ CONFLICT = "conflict"
 FORK = "fork"
 SYNC = "sync"
 _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9._-]{0,127}")
+# Every call runs it, and building it costs more than running it.
+_NAMED = select(WorkspaceRow).where(
+    WorkspaceRow.tenant == bindparam("tenant"),
+    WorkspaceRow.hidden == bindparam("hidden"),
+    WorkspaceRow.live_name == bindparam("name"),
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,8 +73,7 @@ def live(session: Session, workspace_id: str, *, lock: bool = False) -> Workspac
 
 
 def named(session: Session, tenant: str, name: str, *, hidden: bool = False) -> WorkspaceRow | None:
-    match = (WorkspaceRow.tenant == tenant, WorkspaceRow.hidden == hidden, WorkspaceRow.live_name == name)
-    return session.exec(select(WorkspaceRow).where(*match)).first()
+    return session.exec(_NAMED, params={"tenant": tenant, "hidden": hidden, "name": name}).first()
 
 
 def place_of(row: WorkspaceRow) -> Place:

@@ -46,8 +46,16 @@ class View:
         self, path: AnyPath, *, revision: int | None = None, follow_symlinks: bool = True
     ) -> Entry:
         """The entry's path is the resolved one. The root is a directory whose path is empty."""
+        return (await self.find(path, revision=revision, follow_symlinks=follow_symlinks))[0]
+
+    async def find(
+        self, path: AnyPath, *, revision: int | None = None, follow_symlinks: bool = True
+    ) -> tuple[Entry, int]:
+        """As `stat`, with the revision that was read."""
         parsed = parse_path(path)
-        return await self._at(revision, lambda tree, _: Draft(tree).find(parsed, follow_last=follow_symlinks))
+        return await self._at(
+            revision, lambda tree, number: (Draft(tree).find(parsed, follow_last=follow_symlinks), number)
+        )
 
     async def entries_at(self, paths: Iterable[bytes], revision: int) -> Edits:
         """What is at exactly these paths, parents first."""

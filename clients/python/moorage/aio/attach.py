@@ -25,7 +25,7 @@ class _AsyncConnection:
     """One Attach call, and the task that sends on it."""
 
     def __init__(self, transport: AsyncTransport) -> None:
-        self.call = runtime.Call(SandboxServiceStub(transport.channel).Attach, metadata=transport.metadata)
+        self.call = runtime.Call(transport.stub(SandboxServiceStub).Attach, metadata=transport.metadata)
         self.responses = self.call.responses()
         self.wake = runtime.Event()
         self.sender: runtime.Task[None] | None = None

@@ -80,25 +80,25 @@ class AsyncClient(AsyncRunnerClient):
         """The workspace of this name, which is made if absent. With `create=False` nothing is sent yet."""
         if create:
             request = workspace_pb2.EnsureWorkspaceRequest(workspace=name)
-            await self.transport.call(WorkspaceServiceStub(self.transport.channel).EnsureWorkspace, request)
+            await self.transport.call(self.transport.stub(WorkspaceServiceStub).EnsureWorkspace, request)
         return AsyncWorkspace(self.transport, name)
 
     async def workspaces(self) -> list[WorkspaceInfo]:
         """The workspaces, by name."""
         request = workspace_pb2.ListWorkspacesRequest(page_size=1000)
-        pages = self.transport.pages(WorkspaceServiceStub(self.transport.channel).ListWorkspaces, request)
+        pages = self.transport.pages(self.transport.stub(WorkspaceServiceStub).ListWorkspaces, request)
         return [WorkspaceInfo.of(workspace) async for page in pages for workspace in page.workspaces]
 
     async def delete_workspace(self, name: str, *, request_id: str = "") -> None:
         """Delete a workspace and its history for good. Its forks are unharmed. Stop its sandboxes first."""
         request = workspace_pb2.DeleteWorkspaceRequest(workspace=name, request_id=request_id)
-        await self.transport.call(WorkspaceServiceStub(self.transport.channel).DeleteWorkspace, request)
+        await self.transport.call(self.transport.stub(WorkspaceServiceStub).DeleteWorkspace, request)
 
     @runtime.opens
     async def sandbox(self, id_or_name: str) -> AsyncSandbox:
         """A sandbox that exists. `box.lease.keep_alive()` has this client renew it too."""
         request = sandbox_pb2.GetSandboxRequest(sandbox_id=id_or_name)
-        response = await self.transport.call(SandboxServiceStub(self.transport.channel).GetSandbox, request)
+        response = await self.transport.call(self.transport.stub(SandboxServiceStub).GetSandbox, request)
         return AsyncSandbox(self.transport, response.sandbox)
 
     async def sandboxes(
@@ -108,7 +108,7 @@ class AsyncClient(AsyncRunnerClient):
         request = sandbox_pb2.ListSandboxesRequest(
             workspace=workspace, labels=labels, include_released=include_released
         )
-        pages = self.transport.pages(SandboxServiceStub(self.transport.channel).ListSandboxes, request)
+        pages = self.transport.pages(self.transport.stub(SandboxServiceStub).ListSandboxes, request)
         return [SandboxInfo.of(sandbox) async for page in pages for sandbox in page.sandboxes]
 
     @runtime.opens
@@ -121,16 +121,16 @@ class AsyncClient(AsyncRunnerClient):
     @runtime.opens
     async def lease(self, lease_id: str) -> AsyncLease:
         request = lease_pb2.GetLeaseRequest(lease_id=lease_id)
-        response = await self.transport.call(LeaseServiceStub(self.transport.channel).GetLease, request)
+        response = await self.transport.call(self.transport.stub(LeaseServiceStub).GetLease, request)
         return AsyncLease(self.transport, response.lease)
 
     async def leases(self, *, include_released: bool = False) -> list[LeaseInfo]:
         """The leases by request time, which is the order of the queue."""
         request = lease_pb2.ListLeasesRequest(include_released=include_released)
-        pages = self.transport.pages(LeaseServiceStub(self.transport.channel).ListLeases, request)
+        pages = self.transport.pages(self.transport.stub(LeaseServiceStub).ListLeases, request)
         return [LeaseInfo.of(lease) async for page in pages for lease in page.leases]
 
     async def budget(self) -> Budget:
         request = lease_pb2.ListLeasesRequest(page_size=1)
-        page = await self.transport.call(LeaseServiceStub(self.transport.channel).ListLeases, request)
+        page = await self.transport.call(self.transport.stub(LeaseServiceStub).ListLeases, request)
         return Budget(Size.of(page.budget), Size.of(page.held), Size.of(page.warm), page.warm_machines)

@@ -53,7 +53,7 @@ class AsyncExec:
         self.id = self.latest.id
         self.sandbox_id = self.latest.sandbox_id
         self._transport = transport
-        self._rpc = SandboxServiceStub(transport.channel)
+        self._rpc = transport.stub(SandboxServiceStub)
         self._first = first
         self._commit_wait = commit_wait
         self._input = AsyncExecInput(transport, self.sandbox_id, self.id)

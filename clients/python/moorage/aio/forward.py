@@ -77,7 +77,7 @@ class _AsyncConnection:
     ) -> None:
         local.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._local = local
-        self._call = runtime.Call(SandboxServiceStub(transport.channel).Forward, metadata=transport.metadata)
+        self._call = runtime.Call(transport.stub(SandboxServiceStub).Forward, metadata=transport.metadata)
         self.task = runtime.Task(lambda: self._carry(transport, opening, on_error))
 
     async def cut(self) -> None:

@@ -29,7 +29,7 @@ class AsyncLease:
         self.clamped = clamped
         self._ttl = _wire.seconds_of(lease, "ttl") if lease.HasField("expire_time") else None
         self._transport = transport
-        self._rpc = LeaseServiceStub(transport.channel)
+        self._rpc = transport.stub(LeaseServiceStub)
         self._renewal: tuple[runtime.Event, runtime.Task[None]] | None = None
 
     def __repr__(self) -> str:
@@ -120,7 +120,7 @@ async def acquire(transport: AsyncTransport, key: str, workspace: str, options: 
     admission = Admission(options, transport.timeout)
     # No wait in this call: the sooner the id is known, the surer the clean-up after Ctrl-C.
     request = pb.AcquireLeaseRequest(key=key, wait=_wire.duration(0), **claim_fields(workspace, options))
-    response = await transport.call(LeaseServiceStub(transport.channel).AcquireLease, request)
+    response = await transport.call(transport.stub(LeaseServiceStub).AcquireLease, request)
     lease = AsyncLease(transport, response.lease, created=response.created, clamped=response.clamped)
     try:
         lease.keep_alive()

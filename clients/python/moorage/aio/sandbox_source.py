@@ -28,7 +28,7 @@ class AsyncSandboxSource:
         request = pb.EnsureSandboxRequest(
             name=name, wait=_wire.duration(0), **claim_fields(self.name, options)
         )
-        ensure = SandboxServiceStub(self._transport.channel).EnsureSandbox
+        ensure = self._transport.stub(SandboxServiceStub).EnsureSandbox
         response = await self._transport.call(ensure, request)
         box = AsyncSandbox(self._transport, response.sandbox, ensured=response)
         try:

@@ -22,7 +22,7 @@ class AsyncWorkspaceBase:
     def __init__(self, transport: AsyncTransport, name: str) -> None:
         self.name = name
         self._transport = transport
-        self._rpc = WorkspaceServiceStub(transport.channel)
+        self._rpc = transport.stub(WorkspaceServiceStub)
 
 
 class AsyncFiles(AsyncWorkspaceBase):

@@ -26,7 +26,7 @@ class _Connection:
     """One Attach call, and the task that sends on it."""
 
     def __init__(self, transport: Transport) -> None:
-        self.call = runtime.Call(SandboxServiceStub(transport.channel).Attach, metadata=transport.metadata)
+        self.call = runtime.Call(transport.stub(SandboxServiceStub).Attach, metadata=transport.metadata)
         self.responses = self.call.responses()
         self.wake = runtime.Event()
         self.sender: runtime.Task[None] | None = None

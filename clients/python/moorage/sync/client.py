@@ -81,25 +81,25 @@ class Client(RunnerClient):
         """The workspace of this name, which is made if absent. With `create=False` nothing is sent yet."""
         if create:
             request = workspace_pb2.EnsureWorkspaceRequest(workspace=name)
-            self.transport.call(WorkspaceServiceStub(self.transport.channel).EnsureWorkspace, request)
+            self.transport.call(self.transport.stub(WorkspaceServiceStub).EnsureWorkspace, request)
         return Workspace(self.transport, name)
 
     def workspaces(self) -> list[WorkspaceInfo]:
         """The workspaces, by name."""
         request = workspace_pb2.ListWorkspacesRequest(page_size=1000)
-        pages = self.transport.pages(WorkspaceServiceStub(self.transport.channel).ListWorkspaces, request)
+        pages = self.transport.pages(self.transport.stub(WorkspaceServiceStub).ListWorkspaces, request)
         return [WorkspaceInfo.of(workspace) for page in pages for workspace in page.workspaces]
 
     def delete_workspace(self, name: str, *, request_id: str = "") -> None:
         """Delete a workspace and its history for good. Its forks are unharmed. Stop its sandboxes first."""
         request = workspace_pb2.DeleteWorkspaceRequest(workspace=name, request_id=request_id)
-        self.transport.call(WorkspaceServiceStub(self.transport.channel).DeleteWorkspace, request)
+        self.transport.call(self.transport.stub(WorkspaceServiceStub).DeleteWorkspace, request)
 
     @runtime.opens
     def sandbox(self, id_or_name: str) -> Sandbox:
         """A sandbox that exists. `box.lease.keep_alive()` has this client renew it too."""
         request = sandbox_pb2.GetSandboxRequest(sandbox_id=id_or_name)
-        response = self.transport.call(SandboxServiceStub(self.transport.channel).GetSandbox, request)
+        response = self.transport.call(self.transport.stub(SandboxServiceStub).GetSandbox, request)
         return Sandbox(self.transport, response.sandbox)
 
     def sandboxes(
@@ -109,7 +109,7 @@ class Client(RunnerClient):
         request = sandbox_pb2.ListSandboxesRequest(
             workspace=workspace, labels=labels, include_released=include_released
         )
-        pages = self.transport.pages(SandboxServiceStub(self.transport.channel).ListSandboxes, request)
+        pages = self.transport.pages(self.transport.stub(SandboxServiceStub).ListSandboxes, request)
         return [SandboxInfo.of(sandbox) for page in pages for sandbox in page.sandboxes]
 
     @runtime.opens
@@ -122,16 +122,16 @@ class Client(RunnerClient):
     @runtime.opens
     def lease(self, lease_id: str) -> Lease:
         request = lease_pb2.GetLeaseRequest(lease_id=lease_id)
-        response = self.transport.call(LeaseServiceStub(self.transport.channel).GetLease, request)
+        response = self.transport.call(self.transport.stub(LeaseServiceStub).GetLease, request)
         return Lease(self.transport, response.lease)
 
     def leases(self, *, include_released: bool = False) -> list[LeaseInfo]:
         """The leases by request time, which is the order of the queue."""
         request = lease_pb2.ListLeasesRequest(include_released=include_released)
-        pages = self.transport.pages(LeaseServiceStub(self.transport.channel).ListLeases, request)
+        pages = self.transport.pages(self.transport.stub(LeaseServiceStub).ListLeases, request)
         return [LeaseInfo.of(lease) for page in pages for lease in page.leases]
 
     def budget(self) -> Budget:
         request = lease_pb2.ListLeasesRequest(page_size=1)
-        page = self.transport.call(LeaseServiceStub(self.transport.channel).ListLeases, request)
+        page = self.transport.call(self.transport.stub(LeaseServiceStub).ListLeases, request)
         return Budget(Size.of(page.budget), Size.of(page.held), Size.of(page.warm), page.warm_machines)

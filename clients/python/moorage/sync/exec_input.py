@@ -19,7 +19,7 @@ class ExecInput:
         self._transport = transport
         self._sandbox_id = sandbox_id
         self._exec_id = exec_id
-        self._rpc = SandboxServiceStub(transport.channel)
+        self._rpc = transport.stub(SandboxServiceStub)
         self._writing = runtime.Lock()
         self._feeder: runtime.Task[None] | None = None
         self._stopped = False

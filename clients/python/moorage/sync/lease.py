@@ -30,7 +30,7 @@ class Lease:
         self.clamped = clamped
         self._ttl = _wire.seconds_of(lease, "ttl") if lease.HasField("expire_time") else None
         self._transport = transport
-        self._rpc = LeaseServiceStub(transport.channel)
+        self._rpc = transport.stub(LeaseServiceStub)
         self._renewal: tuple[runtime.Event, runtime.Task[None]] | None = None
 
     def __repr__(self) -> str:
@@ -121,7 +121,7 @@ def acquire(transport: Transport, key: str, workspace: str, options: SandboxOpti
     admission = Admission(options, transport.timeout)
     # No wait in this call: the sooner the id is known, the surer the clean-up after Ctrl-C.
     request = pb.AcquireLeaseRequest(key=key, wait=_wire.duration(0), **claim_fields(workspace, options))
-    response = transport.call(LeaseServiceStub(transport.channel).AcquireLease, request)
+    response = transport.call(transport.stub(LeaseServiceStub).AcquireLease, request)
     lease = Lease(transport, response.lease, created=response.created, clamped=response.clamped)
     try:
         lease.keep_alive()

@@ -43,7 +43,7 @@ class Sandbox:
         self.outcome = EnsureOutcome.PROVISIONED if ensured.created else EnsureOutcome.REUSED
         self.lease = Lease(transport, sandbox.lease, created=ensured.created, clamped=ensured.clamped)
         self._transport = transport
-        self._rpc = SandboxServiceStub(transport.channel)
+        self._rpc = transport.stub(SandboxServiceStub)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name or self.id} on {self.workspace}>"

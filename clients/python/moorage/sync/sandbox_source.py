@@ -29,7 +29,7 @@ class SandboxSource:
         request = pb.EnsureSandboxRequest(
             name=name, wait=_wire.duration(0), **claim_fields(self.name, options)
         )
-        ensure = SandboxServiceStub(self._transport.channel).EnsureSandbox
+        ensure = self._transport.stub(SandboxServiceStub).EnsureSandbox
         response = self._transport.call(ensure, request)
         box = Sandbox(self._transport, response.sandbox, ensured=response)
         try:

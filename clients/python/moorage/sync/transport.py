@@ -6,7 +6,7 @@ import random
 import re
 import time
 from collections.abc import Callable, Generator, Iterable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import grpc
 from google.protobuf.message import Message
@@ -20,6 +20,7 @@ from moorage.tls import Tls
 
 Request = TypeVar("Request", bound=Message)
 Response = TypeVar("Response")
+Stub = TypeVar("Stub")
 
 # A server that was never reached, or one that names what it lacks, is not just restarting.
 _BRIEF_RETRY_SECONDS = 3.0
@@ -60,6 +61,7 @@ class Transport:
         self._embedded = None if isinstance(server, str) else server
         self._check_embedded = True
         self._channel: runtime.Channel | None = None
+        self._stubs: dict[object, object] = {}
         self._closed = False
         self._closers: list[Callable[[], runtime.Eventually[None]]] = []
 
@@ -78,6 +80,12 @@ class Transport:
                 options.append(("grpc.ssl_target_name_override", self._server_name))
             self._channel = runtime.open_channel(self.address, options, self._credentials)
         return self._channel
+
+    def stub(self, service: Callable[[Any], Stub]) -> Stub:
+        """Kept, since making one costs as much as a small call."""
+        if service not in self._stubs:
+            self._stubs[service] = service(self.channel)
+        return cast(Stub, self._stubs[service])
 
     def adopt(self, closer: Callable[[], runtime.Eventually[None]]) -> None:
         """Have `close` call this first, so that no background work outlives the client."""

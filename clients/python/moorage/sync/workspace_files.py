@@ -23,7 +23,7 @@ class WorkspaceBase:
     def __init__(self, transport: Transport, name: str) -> None:
         self.name = name
         self._transport = transport
-        self._rpc = WorkspaceServiceStub(transport.channel)
+        self._rpc = transport.stub(WorkspaceServiceStub)
 
 
 class Files(WorkspaceBase):

@@ -3,6 +3,7 @@
 import codecs
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
+from typing import Any
 
 from moorage.v1 import workspace_pb2 as pb
 from moorage_server.api.context import Context, page_size
@@ -13,16 +14,14 @@ from moorage_server.api.workspace_calls.paging import batches, page_of_paths, pa
 from moorage_server.errors import InvalidArgument
 from moorage_server.workspace.entries import Entry
 from moorage_server.workspace.transfer.export import stream_tar, stream_tree
+from moorage_server.workspace.workspace import Workspace
 
 _TEXT_BYTES = 1 << 20  # U+FFFD can triple it
 
 
 class ReadingCalls(Calls):
     async def StatFile(self, request: pb.StatFileRequest, context: Context) -> pb.StatFileResponse:
-        workspace, revision = await self._open_at(request.workspace, request.at)
-        entry = await workspace.stat(
-            path_of(request), revision=revision, follow_symlinks=not request.no_follow
-        )
+        _, entry, revision = await self._find(request, follow_symlinks=not request.no_follow)
         return pb.StatFileResponse(entry=entry_message(entry), revision=revision)
 
     async def ListFiles(self, request: pb.ListFilesRequest, context: Context) -> pb.ListFilesResponse:
@@ -43,8 +42,7 @@ class ReadingCalls(Calls):
     ) -> AsyncGenerator[pb.ReadFileResponse]:
         if request.length < 0:
             raise InvalidArgument("INVALID_RANGE", "length cannot be negative")
-        workspace, revision = await self._open_at(request.workspace, request.at)
-        entry = await workspace.stat(path_of(request), revision=revision)
+        workspace, entry, revision = await self._find(request)
         offset = request.offset if request.offset >= 0 else max(0, entry.size + request.offset)
         length = request.length if request.HasField("length") else None
         async with aclosing(workspace.read_entry(entry, offset=offset, length=length)) as chunks:
@@ -56,8 +54,7 @@ class ReadingCalls(Calls):
     async def ReadText(self, request: pb.ReadTextRequest, context: Context) -> pb.ReadTextResponse:
         if request.offset < 0:
             raise InvalidArgument("INVALID_RANGE", "offset cannot be negative")
-        workspace, revision = await self._open_at(request.workspace, request.at)
-        entry = await workspace.stat(path_of(request), revision=revision)
+        workspace, entry, revision = await self._find(request)
         chunks = workspace.read_entry(entry, offset=request.offset, length=_TEXT_BYTES)
         data = b"".join([chunk async for chunk in chunks])
         at_end = request.offset + len(data) >= entry.size
@@ -73,8 +70,7 @@ class ReadingCalls(Calls):
     async def ReadTree(
         self, request: pb.ReadTreeRequest, context: Context
     ) -> AsyncGenerator[pb.ReadTreeResponse]:
-        workspace, revision = await self._open_at(request.workspace, request.at)
-        root = await workspace.stat(path_of(request), revision=revision)
+        workspace, root, revision = await self._find(request)
         async with aclosing(batches(stream_tree(workspace, root, revision), _wire_size)) as tree:
             async for batch in tree:
                 yield pb.ReadTreeResponse(parts=map(_tree_part, batch), revision=revision)
@@ -82,11 +78,18 @@ class ReadingCalls(Calls):
     async def ExportTar(
         self, request: pb.ExportTarRequest, context: Context
     ) -> AsyncGenerator[pb.ExportTarResponse]:
-        workspace, revision = await self._open_at(request.workspace, request.at)
-        root = await workspace.stat(path_of(request), revision=revision)
+        workspace, root, revision = await self._find(request)
         async with aclosing(batches(stream_tar(workspace, root, revision), len)) as archive:
             async for batch in archive:
                 yield pb.ExportTarResponse(data=b"".join(batch))
+
+    async def _find(self, request: Any, *, follow_symlinks: bool = True) -> tuple[Workspace, Entry, int]:
+        """The entry that a request names, and the one revision that the call's other reads must use."""
+        workspace = await self._open(request.workspace)
+        entry, revision = await workspace.find(
+            path_of(request), revision=await resolve(workspace, request.at), follow_symlinks=follow_symlinks
+        )
+        return workspace, entry, revision
 
 
 def _tree_part(part: Entry | bytes) -> pb.TreePart:
