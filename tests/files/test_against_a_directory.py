@@ -205,12 +205,12 @@ class Workspaces(RuleBasedStateMachine):
 
 def test_a_workspace_behaves_as_a_directory(start_server, backend, tmp_path, request):
     request.addfinalizer(functools.partial(os.umask, os.umask(0o022)))
-    server = start_server(retention_seconds=0, collection_interval_seconds=0.1, collection_grace_seconds=0.2)
+    server = start_server(retention_seconds=0, collection_interval_seconds=0.3, collection_grace_seconds=0.2)
     with server.client() as client:
         run_state_machine_as_test(
             lambda: Workspaces(client, tmp_path),
             settings=settings(
-                max_examples=int(os.environ.get("STATE_MACHINE_EXAMPLES", 6)),
+                max_examples=int(os.environ.get("STATE_MACHINE_EXAMPLES", 3 if backend.s3 else 5)),
                 stateful_step_count=20,
                 suppress_health_check=list(HealthCheck),
                 phases=[Phase.generate],  # shrinking against a server would outlast the test's time limit

@@ -3,14 +3,15 @@
 import hashlib
 import json
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import msgspec
 import zstandard
+from click.testing import CliRunner
 
+from moorage.cli import root
 from moorage_server.identity import Caller
+from moorage_server.workspace.log import binding
 from moorage_server.workspace.model import Author
 from moorage_server.workspace.store import Store
 from tests.workspace.harness import ALICE, tree
@@ -105,11 +106,12 @@ def test_its_specification_is_enough_to_read_it():
     assert found == HEAD
 
 
-def test_the_admin_commands_recover_and_check_it(tmp_path):
+def test_the_admin_commands_recover_and_check_it(tmp_path, monkeypatch):
+    monkeypatch.setattr(binding.log, "disabled", False)  # undoes what the commands do to this process
+
     def admin(*arguments):
-        command = [Path(sys.executable).with_name("moorage"), "admin", *arguments, "--home", tmp_path]
-        result = subprocess.run(command, capture_output=True, text=True)
-        return result.returncode, result.stdout + result.stderr
+        result = CliRunner().invoke(root, ["admin", *arguments, "--home", str(tmp_path)])
+        return result.exit_code, result.output
 
     shutil.copytree(STORE, tmp_path / "store")
     assert admin("recover") == (0, "Recovered 5 workspaces and 12 revisions.\n")

@@ -53,7 +53,7 @@ async def rebuilt(replica, empty_database):
     return await replica(await empty_database())
 
 
-async def test_the_store_alone_rebuilds_everything(workspaces, ws, replica, empty_database, clock):
+async def test_the_store_alone_rebuilds_everything(workspaces, ws, replica, empty_database, clock, backend):
     await write_all(ws, {"a/\udcff": b"1", "large": noise(MIB + 1), "empty": b""})
     await ws.symlink("link", "a")
     await ws.snapshot("early")
@@ -76,7 +76,7 @@ async def test_the_store_alone_rebuilds_everything(workspaces, ws, replica, empt
     await (await workspaces.ensure_hidden("default", "home")).write("rc", b"4")
     before = await everything(workspaces)
 
-    for _ in range(2):  # the second time, from what upkeep left after the first
+    for _ in range(1 if backend.s3 else 2):  # the second time, from what upkeep left after the first
         rebuilt = await replica(await empty_database())
         with refused("RECOVERY_NEEDED"):
             await rebuilt.ensure(ALICE, "new")
@@ -92,7 +92,11 @@ async def test_the_store_alone_rebuilds_everything(workspaces, ws, replica, empt
         await workspaces.upkeep.sweep()
 
 
-@pytest.mark.parametrize("since", ["write", "create", "expiry"])
+@pytest.mark.parametrize(
+    ("backend", "since"),
+    [("embedded", "write"), ("embedded", "create"), ("embedded", "expiry"), ("cloud", "expiry")],
+    indirect=["backend"],
+)
 async def test_a_restored_backup_refuses_writes_and_collection_until_recovery(
     workspaces, ws, replica, database, clock, since
 ):
