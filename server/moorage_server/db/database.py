@@ -21,9 +21,12 @@ T = TypeVar("T")
 _ATTEMPTS = 5
 
 
-def notify(session: Session, *topics: str) -> None:
-    """Wake the watchers of these topics, on every replica, if this transaction commits."""
-    session.info.setdefault("topics", set()).update(topics)
+def notify(session: Session, *topics: str, news: object = None) -> None:
+    """Wake the watchers of these topics, on every replica, if this transaction commits.
+
+    Those on this replica also get `news`, which may spare them a read. The last call for a topic counts.
+    """
+    session.info.setdefault("topics", {}).update(dict.fromkeys(topics, news))
 
 
 def after_commit(session: Session, action: Callable[[], object]) -> None:
@@ -60,7 +63,7 @@ class Database:
         def transact() -> T:
             with Session(self._dialect.writer, expire_on_commit=False) as session:
                 result = work(session)
-                topics = session.info.get("topics", ())
+                topics = session.info.get("topics", {})
                 self._dialect.announce(session, topics)
                 session.commit()
             if topics:

@@ -50,7 +50,7 @@ class Sqlite:
 
         @event.listens_for(engine, "begin")
         def start(connection: Connection) -> None:
-            connection.exec_driver_sql(begin)
+            connection.connection.execute(begin)
 
         return engine
 
@@ -115,7 +115,7 @@ class Postgres:
                     async for notice in connection.notifies():
                         sender, _, topic = notice.payload.partition(" ")
                         if sender != self._sender:
-                            signals.publish([topic])
+                            signals.publish({topic: None})
             except psycopg.OperationalError:
                 log.warning("lost the database's notifications; reconnecting")
                 await asyncio.sleep(1)

@@ -2,16 +2,22 @@
 
 import asyncio
 import contextlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Mapping
 
 POLL_SECONDS = 2.0
+_MOST_NEWS = 32
 
 
 class Wakeup:
     def __init__(self) -> None:
+        self.news: list[object] = []
+        """What came with the signals that the last `wait` took. None stands for any that brought nothing."""
         self._event = asyncio.Event()
+        self._coming: list[object] = []
 
-    def set(self) -> None:
+    def set(self, news: object = None) -> None:
+        if None not in self._coming[-1:]:  # after that the waiter reads anyway
+            self._coming.append(news if len(self._coming) < _MOST_NEWS else None)
         self._event.set()
 
     async def wait(self, timeout: float | None = POLL_SECONDS) -> bool:
@@ -21,6 +27,7 @@ class Wakeup:
                 await self._event.wait()
         signalled = self._event.is_set()
         self._event.clear()
+        self.news, self._coming = self._coming, []
         return signalled
 
 
@@ -42,10 +49,11 @@ class Signals:
                 if not self._watchers[topic]:
                     del self._watchers[topic]
 
-    def publish(self, topics: Iterable[str]) -> None:
-        for topic in topics:
+    def publish(self, topics: Mapping[str, object]) -> None:
+        """Each topic with its news, or None."""
+        for topic, news in topics.items():
             for wakeup in self._watchers.get(topic, ()):
-                wakeup.set()
+                wakeup.set(news)
 
     def publish_all(self) -> None:
-        self.publish(self._watchers)
+        self.publish(dict.fromkeys(self._watchers))

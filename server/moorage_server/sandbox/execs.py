@@ -1,10 +1,13 @@
 """Submitting commands and reading their records. A driver, on any replica, does the running."""
 
 import hashlib
+import math
 import time
 from collections.abc import Sequence
+from typing import cast
 
-from sqlmodel import Session, col, func, select
+from sqlalchemy import bindparam
+from sqlmodel import Session, col, func, or_, select
 
 from moorage_server.clock import Clock
 from moorage_server.db.database import Database, notify
@@ -13,12 +16,16 @@ from moorage_server.errors import AlreadyExists, FailedPrecondition, ResourceExh
 from moorage_server.identity import Caller, check_chosen_id, new_id
 from moorage_server.sandbox import lifecycle
 from moorage_server.sandbox.commands import Command, check_stdin
-from moorage_server.sandbox.lifecycle import UNFINISHED, find_exec, find_sandbox
+from moorage_server.sandbox.lifecycle import EXECS, LEASES, UNFINISHED, find_exec, find_sandbox
 from moorage_server.sandbox.settings import SandboxSettings
 from moorage_server.workspace.model import Change, Page
 from moorage_server.workspace.workspaces import Workspaces
 
 _KILL_SECONDS = 5  # so that a command which times out is not taken for one that its lease's end cancelled
+_HANDOVER_SECONDS = 0.5
+_COUNT_UNFINISHED = select(func.count()).where(
+    ExecRow.sandbox_id == bindparam("sandbox"), or_(*(ExecRow.state == state for state in UNFINISHED))
+)
 
 
 def is_finished(record: ExecRow) -> bool:
@@ -35,9 +42,16 @@ class Execs:
         self._clock = clock
 
     async def submit(
-        self, caller: Caller, sandbox_id: str, command: Command, *, exec_id: str = "", stdin: bytes = b""
+        self,
+        caller: Caller,
+        sandbox_id: str,
+        command: Command,
+        *,
+        exec_id: str = "",
+        stdin: bytes = b"",
+        wait: float | None = 0,
     ) -> ExecRow:
-        """Record a command, and wake the sandbox if it is idle. The same id again runs nothing."""
+        """Record a command, wake the sandbox if it is idle, and `wait`. The same id again runs nothing."""
         exec_id = check_chosen_id("exec_id", exec_id) if exec_id else new_id("exec")
         check_stdin(stdin)
         output_limit = command.output_limit or self._settings.output_limit_mb * 2**20
@@ -45,19 +59,18 @@ class Execs:
         hold = command.timeout + _KILL_SECONDS if command.timeout else self._settings.exec_hold_seconds
 
         def insert(session: Session) -> ExecRow:
-            lease = find_sandbox(session, caller, sandbox_id, lock=True)
-            if record := session.get(ExecRow, (lease.sandbox_id, exec_id)):
+            lease = find_sandbox(session, caller, sandbox_id, lock=True, plain=True)
+            if record := EXECS.get(session, lease.sandbox_id, exec_id):
                 if record.fingerprint != fingerprint:
                     raise AlreadyExists("EXEC_ID_REUSED", f"exec id {exec_id!r} was used for another command")
                 return record
             lifecycle.check_active(lease)
             self._check_room(session, lease)
             now = self._clock()
-            lease.exec_count += 1
-            record = ExecRow(
+            record = EXECS.new(
                 sandbox_id=lease.sandbox_id,
                 id=exec_id,
-                number=lease.exec_count,
+                number=lease.exec_count + 1,
                 principal=caller.principal,
                 command=command.to_json(),
                 fingerprint=fingerprint,
@@ -67,21 +80,36 @@ class Execs:
                 state=ExecState.QUEUED,
                 output_limit=min(output_limit, self._settings.max_output_limit_mb * 2**20),
             )
-            if lifecycle.takes_commands(lease):
-                lifecycle.bind(session, lease, record, lifecycle.head_of(session, lease), now)
-            lifecycle.wake(session, lease, now)
-            session.add(record)
-            notify(session, lifecycle.driver_topic(lease.sandbox_id))
+            with LEASES.changing(session, lease):
+                lease.exec_count = record.number
+                if lifecycle.takes_commands(lease):
+                    lifecycle.bind(session, lease, record, lifecycle.head_of(session, lease), now)
+                lifecycle.wake(session, lease, now)
+            EXECS.add(session, record)
+            notify(
+                session, lifecycle.driver_topic(lease.sandbox_id), news=record if record.machine_id else None
+            )
             return record
 
-        return await self._database.write(insert)
+        record = await self._database.write(insert)
+        if is_finished(record) or wait == 0:
+            return record
+        # A driver on this replica hands over the finished record, so that a short command costs no read.
+        deadline = time.monotonic() + (wait or math.inf)
+        with self._database.signals.watch(lifecycle.exec_topic(record.sandbox_id, record.id)) as changed:
+            await changed.wait(min(wait or math.inf, _HANDOVER_SECONDS))
+        if changed.news and changed.news[-1] is not None:
+            return cast(ExecRow, changed.news[-1])
+        return await self.wait(record, wait and max(deadline - time.monotonic(), 1e-3))
 
     def _check_room(self, session: Session, lease: LeaseRow) -> None:
         limit = self._settings.max_unfinished_execs
-        count = select(func.count()).where(
-            ExecRow.sandbox_id == lease.sandbox_id, col(ExecRow.state).in_(UNFINISHED)
-        )
-        if lease.exec_count >= limit and session.exec(count).one() >= limit:
+        if lease.exec_count < limit:
+            return
+        if (
+            session.connection().execute(_COUNT_UNFINISHED, {"sandbox": lease.sandbox_id}).scalar_one()
+            >= limit
+        ):
             raise ResourceExhausted(
                 "LIMIT_EXCEEDED", f"the limit is {limit} unfinished commands in a sandbox"
             )

@@ -1,15 +1,18 @@
 """Finding leases and execs, and the steps of their state machines, inside a transaction."""
 
+import functools
 from collections.abc import Sequence
 
+from sqlalchemy import Executable, bindparam
 from sqlmodel import Session, col, or_, select
 
 from moorage_server.db.database import notify
+from moorage_server.db.plain import Plain
 from moorage_server.db.scope import reachable
 from moorage_server.db.tables.sandbox import CommitState, ExecEnd, ExecRow, ExecState, LeaseRow, LeaseState
+from moorage_server.db.tables.workspace import WorkspaceRow
 from moorage_server.errors import FailedPrecondition, NotFound
 from moorage_server.identity import Caller, check_chosen_id
-from moorage_server.workspace.catalog import heads
 
 ADMISSION_TOPIC = "admission"
 WARM_PREFIX = "w"
@@ -18,6 +21,13 @@ UNFINISHED = (ExecState.QUEUED, ExecState.RUNNING, ExecState.COMMITTING)
 ACTIVE = (LeaseState.REQUESTED, LeaseState.GRANTED, LeaseState.IDLE)
 HAS_MACHINE = col(LeaseRow.machine_id) > ""  # unlike IS NOT NULL, this makes SQLite use the index
 IN_USE = col(LeaseRow.state).in_(ACTIVE) | HAS_MACHINE
+LEASES, EXECS = Plain(LeaseRow), Plain(ExecRow)
+
+# Built once, because every command runs them.
+_HEAD = select(WorkspaceRow.head).where(WorkspaceRow.id == bindparam("workspace"))
+_UNFINISHED = select(ExecRow).where(
+    ExecRow.sandbox_id == bindparam("sandbox"), or_(*(ExecRow.state == state for state in UNFINISHED))
+)
 
 
 def lease_topic(sandbox_id: str) -> str:
@@ -34,13 +44,23 @@ def exec_topic(sandbox_id: str, exec_id: str) -> str:
     return f"exec:{sandbox_id}:{exec_id}"
 
 
-def find_sandbox(session: Session, caller: Caller, id_or_name: str, *, lock: bool = False) -> LeaseRow:
+@functools.lru_cache(1024)
+def _sandbox_query(caller: Caller, *, lock: bool, plain: bool) -> Executable:
+    named = or_(LeaseRow.sandbox_id == bindparam("name"), LeaseRow.active_key == bindparam("name"))
+    query = (LEASES.select if plain else select(LeaseRow)).where(reachable(caller, LeaseRow), named)
+    return query.with_for_update() if lock else query
+
+
+def find_sandbox(
+    session: Session, caller: Caller, id_or_name: str, *, lock: bool = False, plain: bool = False
+) -> LeaseRow:
     check_chosen_id("sandbox_id", id_or_name)
-    query = select(LeaseRow).where(
-        reachable(caller, LeaseRow),
-        or_(LeaseRow.sandbox_id == id_or_name, LeaseRow.active_key == id_or_name),
+    query = _sandbox_query(caller, lock=lock, plain=plain)
+    lease: LeaseRow | None = (
+        LEASES.first(session, query, name=id_or_name)
+        if plain
+        else session.scalar(query, {"name": id_or_name})
     )
-    lease = session.exec(query.with_for_update() if lock else query).first()
     if lease is None:
         raise NotFound("SANDBOX_NOT_FOUND", f"there is no sandbox {id_or_name!r}")
     return lease
@@ -55,8 +75,7 @@ def find_exec(session: Session, sandbox_id: str, exec_id: str) -> ExecRow:
 
 def unfinished_execs(session: Session, sandbox_id: str) -> Sequence[ExecRow]:
     """Execs change only under their lease's row lock, so the holder of that lock may write these."""
-    query = select(ExecRow).where(ExecRow.sandbox_id == sandbox_id, col(ExecRow.state).in_(UNFINISHED))
-    return sorted(session.exec(query), key=lambda record: record.number)
+    return sorted(session.scalars(_UNFINISHED, {"sandbox": sandbox_id}), key=lambda record: record.number)
 
 
 def check_active(lease: LeaseRow) -> None:
@@ -104,7 +123,7 @@ def bind_queued(session: Session, lease: LeaseRow, now: float) -> None:
 
 
 def head_of(session: Session, lease: LeaseRow) -> int:
-    return heads(session, [lease.workspace_id])[lease.workspace_id]
+    return session.connection().execute(_HEAD, {"workspace": lease.workspace_id}).scalar_one()
 
 
 def add_detail(record: ExecRow, detail: str) -> None:
@@ -119,7 +138,7 @@ def finish(
     record.revision = max(record.revision, record.base_revision)
     record.output_size = max(record.output_size, record.output_stored_to)
     record.stdin = b""
-    notify(session, exec_topic(record.sandbox_id, record.id))
+    notify(session, exec_topic(record.sandbox_id, record.id), news=record)
 
 
 def cancel(session: Session, record: ExecRow, now: float, detail: str = "") -> None:

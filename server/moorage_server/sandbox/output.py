@@ -5,6 +5,7 @@ import contextlib
 from collections.abc import AsyncGenerator, Sequence
 from dataclasses import dataclass
 
+from sqlalchemy import bindparam
 from sqlmodel import Session, col, select
 
 from moorage_server.db.database import Database
@@ -17,7 +18,16 @@ from moorage_server.tasks import owned
 from moorage_server.workspace.store import Store
 
 _MAX_CHUNKS = 20_000  # so that output which switches streams at every byte still fits a message
-_SEGMENTS_AT_ONCE = 16
+_NEXT_SEGMENTS = (
+    select(OutputRow)
+    .where(
+        OutputRow.sandbox_id == bindparam("sandbox"),
+        OutputRow.exec_id == bindparam("exec"),
+        OutputRow.end_offset > bindparam("after"),
+    )
+    .order_by(col(OutputRow.end_offset))
+    .limit(16)
+)
 _LIVE_POLL_SECONDS = 20
 _RETRY_SECONDS = (0.005, 0.5)
 
@@ -127,15 +137,14 @@ class Outputs:
 
     async def _stored(self, record: ExecRow, offset: int) -> Output:
         def read(session: Session) -> tuple[ExecRow, Sequence[OutputRow]]:
-            query = select(OutputRow).where(
-                OutputRow.sandbox_id == record.sandbox_id,
-                OutputRow.exec_id == record.id,
-                OutputRow.end_offset > offset,
-            )
-            row = find_exec(session, record.sandbox_id, record.id)
+            finished = record.state == ExecState.FINISHED
+            row = record if finished else find_exec(session, record.sandbox_id, record.id)
             if offset >= row.output_stored_to:
                 return row, []
-            return row, session.exec(query.order_by(col(OutputRow.end_offset)).limit(_SEGMENTS_AT_ONCE)).all()
+            place = {"sandbox": record.sandbox_id, "exec": record.id, "after": offset}
+            if not (rows := session.scalars(_NEXT_SEGMENTS, place).all()):
+                find_exec(session, record.sandbox_id, record.id)  # it may have been deleted since
+            return row, rows
 
         rows: Sequence[OutputRow] = []
         if record.state != ExecState.FINISHED or offset < record.output_stored_to:

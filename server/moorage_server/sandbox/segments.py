@@ -7,11 +7,13 @@ import msgspec
 import zstandard
 from sqlmodel import Session
 
+from moorage_server.db.plain import Plain
 from moorage_server.db.tables.sandbox import ExecRow, OutputRow
 from moorage_server.errors import DataLoss
 from moorage_server.sandbox.link import Chunk
 from moorage_server.workspace.store import Store
 
+_SEGMENTS = Plain(OutputRow)
 INLINE_BYTES = 64 * 1024
 _FORMAT = b"\x01"  # then one zstd frame, of a MessagePack list of [offset, stream, bytes]
 
@@ -59,12 +61,13 @@ def append(session: Session, record: ExecRow, chunks: Sequence[Chunk], key: str 
     if fresh := from_offset(chunks, record.output_stored_to):
         record.output_stored_to = fresh[-1].end
         record.output_kept += size_of(fresh)
-        session.add(
-            OutputRow(
+        _SEGMENTS.add(
+            session,
+            _SEGMENTS.new(
                 sandbox_id=record.sandbox_id,
                 exec_id=record.id,
                 end_offset=record.output_stored_to,
                 data=None if key else encode(fresh),
                 key=key,
-            )
+            ),
         )

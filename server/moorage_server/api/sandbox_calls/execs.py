@@ -33,9 +33,13 @@ class ExecCalls:
     async def RunCommand(self, request: pb.RunCommandRequest, context: Context) -> pb.RunCommandResponse:
         command = Command(line=request.line, timeout=seconds(request, "timeout") or _TEXT_TIMEOUT_SECONDS)
         record = await self._execs.submit(
-            caller(), request.sandbox_id, command, exec_id=request.exec_id, stdin=request.stdin.encode()
+            caller(),
+            request.sandbox_id,
+            command,
+            exec_id=request.exec_id,
+            stdin=request.stdin.encode(),
+            wait=None,
         )
-        record = await self._execs.wait(record)
         streams = await self._outputs.first_bytes(record, _TEXT_BYTES)
         return pb.RunCommandResponse(
             exec=exec_message(record),
@@ -45,15 +49,14 @@ class ExecCalls:
         )
 
     async def StartExec(self, request: pb.StartExecRequest, context: Context) -> pb.StartExecResponse:
-        wait = seconds(request, "wait") or 0
         record = await self._execs.submit(
             caller(),
             request.sandbox_id,
             parse_command(request.command),
             exec_id=request.exec_id,
             stdin=request.stdin,
+            wait=seconds(request, "wait") or 0,
         )
-        record = await self._execs.wait(record, wait)
         output = await self._outputs.read(record, 0) if is_finished(record) else Output((), 0, record)
         return pb.StartExecResponse(output=output_message(output))
 

@@ -1,16 +1,23 @@
 """A replica's right to drive one machine."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TypeVar
 
-from sqlmodel import Session, select
+from sqlalchemy import bindparam
+from sqlmodel import Session, col, select
 
 from moorage_server.db.database import Database
 from moorage_server.db.tables.sandbox import LeaseRow
+from moorage_server.sandbox.lifecycle import LEASES
 from moorage_server.sandbox.link import StaleFence
 
 T = TypeVar("T")
+_IS_NAMED = col(LeaseRow.sandbox_id) == bindparam("sandbox")
+_READ = select(LeaseRow).where(_IS_NAMED)
+_LOCK = _READ.with_for_update()
+_LOCK_PLAIN = LEASES.select.where(_IS_NAMED).with_for_update()
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,8 +30,16 @@ class Claim:
     fence: int
 
     def check(self, session: Session, *, lock: bool = True) -> LeaseRow:
-        query = select(LeaseRow).where(LeaseRow.sandbox_id == self.sandbox_id)
-        lease = session.exec(query.with_for_update() if lock else query).first()
+        return self._held(session.scalar(_LOCK if lock else _READ, {"sandbox": self.sandbox_id}))
+
+    @contextlib.contextmanager
+    def changing(self, session: Session) -> Iterator[LeaseRow]:
+        """As `check`, with a plain row."""
+        lease = self._held(LEASES.first(session, _LOCK_PLAIN, sandbox=self.sandbox_id))
+        with LEASES.changing(session, lease):
+            yield lease
+
+    def _held(self, lease: LeaseRow | None) -> LeaseRow:
         if lease is None or (lease.fence, lease.machine_id) != (self.fence, self.machine_id):
             raise StaleFence
         return lease

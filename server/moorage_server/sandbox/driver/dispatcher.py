@@ -3,6 +3,7 @@
 import contextlib
 import time
 from collections.abc import Sequence
+from typing import cast
 
 from sqlmodel import Session
 
@@ -46,7 +47,28 @@ class Dispatcher:
                 patience = self._seconds_until_loss()
                 if patience <= 0:
                     return "its last changes were lost: the store stayed unavailable"
-            await shared.orders.wait(min(patience, _POLL_SECONDS))
+            await self._until_orders(time.monotonic() + min(patience, _POLL_SECONDS))
+
+    async def _until_orders(self, deadline: float) -> None:
+        """Meanwhile, start the execs that this replica hands over, which saves reading them back."""
+        shared, keeper = self._shared, self._keeper
+        while (left := deadline - time.monotonic()) > 0 and await shared.orders.wait(left):
+            for record in cast(list[ExecRow | None], shared.orders.news):
+                if (
+                    record is None
+                    or record.number != shared.lease.exec_count + 1  # read already, or one was missed
+                    or record.machine_id != shared.claim.machine_id
+                    or record.base_revision > keeper.files.base
+                    or keeper.awaited
+                ):
+                    return
+                shared.lease.exec_count = record.number
+                await self._start(record)
+
+    async def _start(self, record: ExecRow) -> None:
+        shared = self._shared
+        shared.sent.add(record.id)
+        await shared.guest.start(record.id, shared.services.machines.guest_command(shared.spec, record))
 
     async def _dispatch(self, bound: Sequence[ExecRow]) -> None:
         shared, keeper = self._shared, self._keeper
@@ -63,10 +85,7 @@ class Dispatcher:
             elif record.cancel_asked:
                 await self._finish_unsent(record, ExecEnd.CANCELLED)
             elif record.base_revision <= keeper.files.base:
-                shared.sent.add(record.id)
-                await shared.guest.start(
-                    record.id, shared.services.machines.guest_command(shared.spec, record)
-                )
+                await self._start(record)
             elif keeper.stuck and was_awaited:
                 await self._finish_unsent(record, _end_for(keeper.stuck), keeper.stuck.message)
             else:

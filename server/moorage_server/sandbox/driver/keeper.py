@@ -10,7 +10,7 @@ from sqlmodel import Session
 
 from moorage_server.db.database import notify
 from moorage_server.db.signals import Wakeup
-from moorage_server.db.tables.sandbox import CommitState, LeaseRow, LeaseState
+from moorage_server.db.tables.sandbox import LeaseRow, LeaseState
 from moorage_server.errors import DataLoss, FailedPrecondition, Failure, ResourceExhausted
 from moorage_server.sandbox import lifecycle, link
 from moorage_server.sandbox.driver import results
@@ -147,7 +147,8 @@ class Keeper:
             self._shared.orders.set()
 
     def _guard(self, session: Session) -> None:
-        self._shared.claim.check(session).oldest_base = self.files.base
+        with self._shared.claim.changing(session) as lease:
+            lease.oldest_base = self.files.base
 
     async def _show_ends_if_slow(self, ended: Sequence[link.ExecReport]) -> None:
         """A quick commit is not worth a transaction of its own to announce."""
@@ -159,19 +160,15 @@ class Keeper:
         shared = self._shared
         revision = max(self._revision, self.files.base)
 
-        def finish(session: Session, lease: LeaseRow) -> None:
-            lease.oldest_base = self.files.base
-            for record in results.record_ends(session, lease, ended):
-                record.revision = revision
-                rejected = rejection or record.commit_state == CommitState.REJECTED
-                state = CommitState.REJECTED if rejected else CommitState.COMMITTED
-                lifecycle.finish(
-                    session, record, state, shared.services.clock(), rejection.message if rejection else ""
-                )
+        def finish(session: Session) -> None:
+            with shared.claim.changing(session) as lease:
+                lease.oldest_base = self.files.base
+                for report in ended:
+                    results.finish_ended(session, lease, report, revision, rejection, shared.services.clock())
 
-        await shared.claim.write(finish)
+        await shared.claim.database.write(finish)
         shared.finished.update(report.id for report in ended)
-        shared.sent.difference_update(shared.finished)
+        shared.sent.difference_update(report.id for report in ended)
         shared.active_at = time.monotonic()
         await shared.guest.forget(*(report.id for report in ended))
         if shared.lease.state != LeaseState.GRANTED:

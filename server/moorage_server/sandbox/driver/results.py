@@ -6,8 +6,10 @@ from sqlmodel import Session
 
 from moorage_server.db.database import notify
 from moorage_server.db.tables.sandbox import CommitState, ExecEnd, ExecRow, ExecState, LeaseRow, ReadsRow
+from moorage_server.errors import Failure
 from moorage_server.sandbox import lifecycle, link, segments
 from moorage_server.sandbox.driver.working_copy import Commit
+from moorage_server.sandbox.lifecycle import EXECS
 from moorage_server.workspace.paths import quote_path
 
 MAX_CONFLICTS = 100
@@ -15,7 +17,10 @@ MAX_CONFLICTS = 100
 
 def running_record(session: Session, lease: LeaseRow, exec_id: str) -> ExecRow | None:
     """A guest may speak only of the unfinished execs that were bound to it."""
-    record = session.get(ExecRow, (lease.sandbox_id, exec_id))
+    return _if_running(lease, session.get(ExecRow, (lease.sandbox_id, exec_id)))
+
+
+def _if_running(lease: LeaseRow, record: ExecRow | None) -> ExecRow | None:
     if record and record.machine_id == lease.machine_id and record.state != ExecState.FINISHED:
         return record
     return None
@@ -29,14 +34,29 @@ def limit_reached(lease: LeaseRow, end: str) -> str:
     }.get(end, "")
 
 
-def record_ends(session: Session, lease: LeaseRow, reports: Sequence[link.ExecReport]) -> list[ExecRow]:
+def record_ends(session: Session, lease: LeaseRow, reports: Sequence[link.ExecReport]) -> None:
     """These processes have ended. Their changes may not be in the store yet."""
-    records = []
     for report in reports:
         if record := running_record(session, lease, report.id):
             _record_end(session, lease, record, report)
-            records.append(record)
-    return records
+
+
+def finish_ended(
+    session: Session,
+    lease: LeaseRow,
+    report: link.ExecReport,
+    revision: int,
+    rejection: Failure | None,
+    now: float,
+) -> None:
+    """Its changes are in `revision`, unless they were rejected."""
+    if record := _if_running(lease, EXECS.get(session, lease.sandbox_id, report.id)):
+        with EXECS.changing(session, record):
+            _record_end(session, lease, record, report)
+            record.revision = revision
+            rejected = rejection or record.commit_state == CommitState.REJECTED
+            state = CommitState.REJECTED if rejected else CommitState.COMMITTED
+            lifecycle.finish(session, record, state, now, rejection.message if rejection else "")
 
 
 def _record_end(session: Session, lease: LeaseRow, record: ExecRow, report: link.ExecReport) -> None:
