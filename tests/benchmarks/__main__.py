@@ -15,6 +15,7 @@ BENCHMARKS = {
     for benchmark in (
         latency.round_trip,
         latency.cold_start,
+        latency.warm_start,
         latency.many_clients,
         latency.command_line,
         latency.idle,

@@ -11,6 +11,7 @@ from pathlib import Path
 from moorage import AsyncClient
 from tests.benchmarks.measure import Row, cpu_seconds, interleaved, kilobytes, seconds, timed
 from tests.benchmarks.rig import fresh_name, run, unpack, wait_for_mirror
+from tests.support.waiting import wait_until
 
 BUBBLEWRAP = (
     "bwrap --unshare-all --ro-bind /usr /usr --symlink usr/lib /lib --symlink usr/lib64 /lib64 "
@@ -47,6 +48,23 @@ def cold_start(rig):
     bare = timed(lambda: subprocess.run([*BUBBLEWRAP.split(), "echo up"], check=True, capture_output=True))
     ours, theirs = interleaved(30, lambda: first_output(ws), bare)
     yield Row("Create to first output, cold", ours, 10, "bubblewrap", theirs)
+
+
+def warm_start(rig):
+    bare = timed(lambda: subprocess.run([*BUBBLEWRAP.split(), "echo up"], check=True, capture_output=True))
+    with rig.pooled() as client:
+        ws = client.workspace(fresh_name())
+
+        def from_the_pool():
+            wait_until(lambda: client.budget().warm_machines == 1)
+            return first_output(ws)
+
+        def once_it_has_refilled():
+            wait_until(lambda: client.budget().warm_machines == 1)
+            return bare()
+
+        ours, theirs = interleaved(30, from_the_pool, once_it_has_refilled, warm_up=3)
+    yield Row("The same, from a warm pool", ours, 3, "bubblewrap", theirs)
 
 
 def fork(rig):

@@ -69,10 +69,17 @@ class Rig(contextlib.ExitStack):
         self.callback((service := Postgres()).stop)
         return service
 
-    @contextlib.contextmanager
     def cloud(self, endpoint):
-        backend = Backend.cloud(self.s3, self.postgres)
-        server = Server(backend, self.scratch, env={"AWS_ENDPOINT_URL": endpoint}, **ROOMY)
+        return self._served(Backend.cloud(self.s3, self.postgres), env={"AWS_ENDPOINT_URL": endpoint})
+
+    @contextlib.contextmanager
+    def pooled(self):
+        with self._served(Backend.embedded(self.scratch / "pooled"), warm_pools=[{"count": 1}]) as (client, _):
+            yield client
+
+    @contextlib.contextmanager
+    def _served(self, backend, **settings):
+        server = Server(backend, self.scratch, **settings, **ROOMY)
         try:
             with server.client() as client:
                 yield client, server
