@@ -81,7 +81,7 @@ class Transport:
             self._channel = runtime.open_channel(self.address, options, self._credentials)
         return self._channel
 
-    def stub(self, service: Callable[[Any], Stub]) -> Stub:
+    def stub(self, service: Callable[[runtime.Channel], Stub]) -> Stub:
         """Kept, since making one costs as much as a small call."""
         if service not in self._stubs:
             self._stubs[service] = service(self.channel)
