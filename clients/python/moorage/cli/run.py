@@ -45,22 +45,31 @@ def run(attachments: tuple[Path, ...], command: tuple[str, ...], **flags: Any) -
     """
     click.get_current_context().meta["failure_status"] = OWN_FAILURE_STATUS
     workspace = connect().workspace(flags["workspace"], create=False)
+    from moorage._wire import new_id
     from moorage.cli.foreground import exiting_on_termination, run_in_foreground
 
+    files = {new_id(): file for file in attachments}
+    if flags["subtrees"]:  # otherwise the sandbox would not hold them
+        flags["subtrees"] += tuple(f"attachments/{attachment_id}" for attachment_id in files)
     options = sandbox_options(flags | {"ttl": _TTL_SECONDS, "env": None})
     with exiting_on_termination(), workspace.sandbox(**options) as box:
         report_size(box, flags)
-        flags["env"]["MOORAGE_ATTACHMENTS"] = "\n".join(_deliver(workspace, attachments))
+        top = "/workspace/" if flags["cwd"] else ""
+        flags["env"]["MOORAGE_ATTACHMENTS"] = "\n".join(top + path for path in _deliver(workspace, files))
         status = run_in_foreground(box, command, flags, detachable=False)
     sys.exit(status)
 
 
-def _deliver(workspace: "Workspace", files: tuple[Path, ...]) -> list[str]:
+def _deliver(workspace: "Workspace", files: dict[str, Path]) -> list[str]:
+    """Takes the files by id, and gives their working paths."""
+    from moorage.attachments import Attachment
+
     if not files:
         return []
-    with progress("attachments", sum(file.stat().st_size for file in files) or None) as advance:
-        deliveries = workspace.deliver(files, on_progress=advance)
-    for file, delivery in zip(files, deliveries, strict=True):
+    attachments = [Attachment(file, id=attachment_id) for attachment_id, file in files.items()]
+    with progress("attachments", sum(file.stat().st_size for file in files.values()) or None) as advance:
+        deliveries = workspace.deliver(attachments, on_progress=advance)
+    for file, delivery in zip(files.values(), deliveries, strict=True):
         if delivery.outcome == "failed":
             raise MoorageError(
                 "ATTACHMENT_FAILED", f"{file} was not delivered: {delivery.detail or delivery.reason}"
