@@ -109,6 +109,25 @@ def test_moves_and_deletes_are_one_revision_and_follow_no_link(fs, ws):
 
 
 @embedded_only
+def test_links_that_lead_nowhere_spoil_no_tree(fs, ws, tmp_path):
+    ws.write("venv/real", b"real")
+    for name, target in {"python": "/usr/bin/python3", "loop": "loop", "alias": "real"}.items():
+        ws.symlink(f"venv/{name}", target)
+    tree = f"{ws.name}/venv"
+    assert len(fs.du(tree, total=False)) == 4
+    assert (fs.exists(f"{tree}/loop"), fs.lexists(f"{tree}/loop")) == (False, True)
+    fs.copy(tree, f"{ws.name}/copy", recursive=True)
+    assert ws.stat("copy/python", follow_symlinks=False).target == "/usr/bin/python3"
+    fs.get(tree, f"{tmp_path}/got", recursive=True)
+    assert {path.name: path.read_text() for path in tmp_path.glob("got/*")} == {
+        "alias": "real",
+        "real": "real",
+    }
+    with pytest.raises(FileNotFoundError):
+        fs.get(f"{tree}/python", f"{tmp_path}/python")
+
+
+@embedded_only
 def test_bulk_calls_are_one_revision_each(fs, ws, tmp_path):
     for name in "abc":
         (tmp_path / name).write_text(name)

@@ -19,7 +19,7 @@ from fsspec.utils import isfilelike, stringify_path
 from moorage._open_file import MoorageFile
 from moorage.batch import Batch
 from moorage.entries import Entry, EntryKind, RevisionRef
-from moorage.errors import NotFoundError, error_for
+from moorage.errors import MoorageError, NotFoundError, error_for
 from moorage.sync.client import Client
 from moorage.sync.workspace import Workspace
 from moorage.tls import Tls
@@ -119,9 +119,16 @@ class MoorageFileSystem(AbstractFileSystem):  # type: ignore[misc]
     def info(self, path: str, **kwargs: Any) -> Info:
         if not (path := self._strip_protocol(path)):
             return {"name": "", "size": 0, "type": "directory"}
-        return _info(path, self._stat(path))
+        with self._gathering():
+            entry = self._stat(path, follow_symlinks=False)
+            with _unless_it_leads_nowhere():
+                entry = self._stat(path)
+        return _info(path, entry)
 
     def exists(self, path: str, **kwargs: Any) -> bool:
+        return self._type(path) not in (None, "link")
+
+    def lexists(self, path: str, **kwargs: Any) -> bool:
         return self._type(path) is not None
 
     def isfile(self, path: str) -> bool:
@@ -139,6 +146,10 @@ class MoorageFileSystem(AbstractFileSystem):  # type: ignore[misc]
 
     def modified(self, path: str) -> datetime:
         return self._stat(path).modify_time
+
+    def du(self, *args: Any, **kwargs: Any) -> Any:
+        with self._gathering():
+            return super().du(*args, **kwargs)
 
     def ls(self, path: str, detail: bool = True, **kwargs: Any) -> list[Any]:
         if path := self._strip_protocol(path):
@@ -180,7 +191,7 @@ class MoorageFileSystem(AbstractFileSystem):  # type: ignore[misc]
                 bulk.entries[name] = entry
                 # A link to a file reads as that file. Any other stays a link, so that no walk can loop.
                 if entry.kind is EntryKind.SYMLINK:
-                    with contextlib.suppress(OSError, ValueError):
+                    with _unless_it_leads_nowhere():
                         target = workspace.stat(entry.path, revision=self.revision)
                         entry = entry if target.is_dir else target
                 below.append(_info(name, entry))
@@ -195,7 +206,7 @@ class MoorageFileSystem(AbstractFileSystem):  # type: ignore[misc]
         found: set[str] = set()
         for each in path if isinstance(path, list | tuple | set) else [path]:
             each = self._strip_protocol(each)
-            kwargs["assume_literal"] = not has_magic(each) or self.exists(each)
+            kwargs["assume_literal"] = not has_magic(each) or self.lexists(each)
             with contextlib.suppress(FileNotFoundError):
                 found.update(super().expand_path([each], recursive, maxdepth, **kwargs))
         if not found:
@@ -221,10 +232,16 @@ class MoorageFileSystem(AbstractFileSystem):  # type: ignore[misc]
             super().get_file(rpath, lpath, callback, **kwargs)
         elif (info := self.info(rpath))["type"] == "directory":
             os.makedirs(lpath, exist_ok=True)
+        elif info["type"] == "link" and self._is_in_tree(rpath):
+            return  # there is nothing to read, and one such link must not spoil the rest
         else:
             callback.set_size(info["size"])
             with self._at(rpath) as (workspace, inner):
                 workspace.download(inner, lpath, revision=self.revision, on_progress=callback.relative_update)
+
+    def _is_in_tree(self, path: str) -> bool:
+        with self._gathering() as bulk:
+            return path.rpartition("/")[0] in bulk.entries
 
     def pipe(self, *args: Any, **kwargs: Any) -> None:
         with self._gathering():
@@ -307,7 +324,7 @@ class MoorageFileSystem(AbstractFileSystem):  # type: ignore[misc]
         self, path1: Any, path2: Any, recursive: bool = False, maxdepth: int | None = None, **kwargs: Any
     ) -> None:
         """Within a workspace, one path moves in one revision, with its modes and symlinks."""
-        if isinstance(path1, str) and isinstance(path2, str) and maxdepth is None and self.exists(path1):
+        if isinstance(path1, str) and isinstance(path2, str) and maxdepth is None and self.lexists(path1):
             with self._at(path1, write=True) as (source, old), self._at(path2) as (destination, new):
                 if source.name == destination.name and not path1.endswith("/"):
                     into = old != new and (path2.endswith("/") or self.isdir(path2))
@@ -320,6 +337,16 @@ class MoorageFileSystem(AbstractFileSystem):  # type: ignore[misc]
     def _open(self, path: str, mode: str = "rb", **options: Any) -> MoorageFile:
         with self._at(path, create=mode != "rb") as (workspace, inner):
             return MoorageFile(self, path, mode, workspace, inner, **options)
+
+
+@contextlib.contextmanager
+def _unless_it_leads_nowhere() -> Iterator[None]:
+    """Around following a symlink, which may dangle, loop, or leave the workspace as a venv's do."""
+    try:
+        yield
+    except MoorageError as error:
+        if error.reason not in ("FILE_NOT_FOUND", "NOT_A_DIRECTORY", "SYMLINK_LOOP", "INVALID_PATH"):
+            raise
 
 
 def _info(name: str, entry: Entry) -> Info:
