@@ -5,8 +5,9 @@ import sys
 import urllib.request
 
 import pytest
+from click.testing import CliRunner
 
-from moorage.cli import COMMANDS
+from moorage.cli import COMMANDS, root
 
 AWKWARD_NAMES = [
     "Quarterly Report (final) v2.PDF",
@@ -25,11 +26,13 @@ def modules_after(code):
     return set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
 
 
-@pytest.mark.parametrize("words", [[], ["run"], ["sandbox", "exec"], ["lease"], ["attach"]], ids=" ".join)
-def test_help_loads_neither_grpc_nor_the_server(words):
+@pytest.mark.parametrize(
+    "words", [[], ["run"], ["sandbox", "exec"], ["fs"], ["attach"], ["admin"]], ids=" ".join
+)
+def test_help_loads_nothing_that_is_slow(words):
     loaded = modules_after(f"from moorage.cli import root; root({[*words, '--help']})")
     assert "moorage.cli" in loaded
-    assert not loaded & {"grpc", "google.protobuf", "moorage_server"}
+    assert not loaded & {"grpc", "google.protobuf", "pydantic", "sqlalchemy"}
 
 
 def test_the_client_loads_nothing_of_the_server():
@@ -39,7 +42,9 @@ def test_the_client_loads_nothing_of_the_server():
 
 
 def test_every_listed_command_loads_and_completes(cli):
-    assert all(name in cli(name, "--help").stdout.decode() for name in COMMANDS)
+    assert all(f" {name} [" in CliRunner().invoke(root, [name, "--help"]).stdout for name in COMMANDS)
+    for slip, meant in {"rum": "'run'", "ls": "'fs ls'"}.items():
+        assert meant in CliRunner().invoke(root, [slip]).stderr
     cli.env |= {"_MOORAGE_COMPLETE": "bash_complete", "COMP_WORDS": "moorage sa", "COMP_CWORD": "1"}
     assert cli().stdout == b"plain,sandbox\n"
 
@@ -69,6 +74,16 @@ def test_attachments_arrive_under_the_names_that_people_have(cli, name):
         (hashlib.sha256(each.encode(errors="surrogateescape")).hexdigest(), each[-3:].lower())
         for each in AWKWARD_NAMES
     ]
+
+
+@pytest.mark.parametrize("flag", ["--cwd", "--subtree"])
+def test_an_attachment_is_found_wherever_the_command_starts_and_whatever_it_takes(cli, ws, flag):
+    ws.mkdir("part")
+    (cli.cwd / "note").write_text("found")
+    done = cli(
+        "run", "-w", ws.name, flag, "part", "-a", "note", "--", "sh", "-c", 'cat "$MOORAGE_ATTACHMENTS"'
+    )
+    assert done.stdout == b"found"
 
 
 def test_an_attachment_may_be_a_pipe(cli, name):

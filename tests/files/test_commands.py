@@ -68,10 +68,46 @@ def test_rearranging(fs, ws):
     assert len(ws.list()) == 2
 
 
+def test_several_paths_move_as_one_revision(fs, ws):
+    fill(ws, {"a": b"", "b": b"", "other/a": b""})
+    assert "same name" in fs("mv W:a W:other/a W:d", 2)
+    for line in ["mkdir -p W:d W:e", "cp -r W:a W:other W:e", "mv W:a W:b W:d"]:
+        fs(line)
+    assert fs("ls -aR W").split() == [
+        "d/",
+        "d/a",
+        "d/b",
+        "e/",
+        "e/a",
+        "e/other/",
+        "e/other/a",
+        "other/",
+        "other/a",
+    ]
+    assert ws.revision == 4
+
+
+def test_changes_report_in_json(fs, ws, tmp_path):
+    (tmp_path / "f").write_text("one")
+    lines = [
+        "put -m first f W:",
+        "edit W:f one two",
+        "put - W:g",
+        "snapshot create W s",
+        "restore W 1",
+        "get W to",
+    ]
+    assert [json.loads(fs(f"{line} --json", stdin=""))["revision"] for line in lines] == [1, 2, 3, 3, 4, 4]
+    assert ws.log()[-1].message == "first"
+
+
 def test_slips_are_refused_and_lose_nothing(fs, client, ws):
     ws.write("f", b"")
     assert "NAME:PATH" in fs("rm -r W", 2)
     assert "empty" in fs("rm -r W:", 1)
+    assert "put LOCAL" in fs("cp local.txt W:", 2)
+    assert "ends in '/'" in fs("put - W:out/", 1, "")
+    assert "number" in fs("snapshot create W 3", 1)
     assert "NAME:PATH" in fs("cat ./local.txt", 2)
     assert "one workspace" in fs("mv W:f other:f", 2)
     assert "no path" in fs("destroy -y W:f", 2)

@@ -40,6 +40,29 @@ def test_a_folder_goes_up_and_down_whole(ws, folder, tmp_path):
     assert sum(sent) == sum(received) / 2 == uploaded.total_bytes == downloaded.total_bytes
 
 
+@embedded_only
+def test_exclusions_as_people_write_them(ws, tmp_path):
+    gone = ["deps/x", "src/deps/y", "build/out/z", ".env", "src/a.log", "src/gen/tmp/t", "dist/d"]
+    kept = ["build/keep", "src/.env", "src/build/out/z", "src/dist/d"]
+    for path in gone + kept:
+        (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / path).touch()
+    ws.upload(tmp_path, exclude=["deps/", "build/out", "./.env", "*.log", "**/gen/tmp", "dist/**"])
+    assert [entry.path for entry in ws.list(recursive=True) if not entry.is_dir] == kept
+    with refused("INVALID_PATTERN"):
+        ws.upload(tmp_path, exclude="src/**/tmp")
+
+
+@embedded_only
+def test_a_local_file_goes_up_by_its_path(ws, tmp_path):
+    (local := tmp_path / "f").write_bytes(b"local")
+    ws.upload(local)
+    ws.upload(local, "in/")
+    ws.write("written", local)
+    assert [ws.read(path) for path in ("f", "in/f", "written")] == [b"local"] * 3
+    assert paths(ws.glob("*/")) == ["in"]
+
+
 def test_many_small_files(ws, tmp_path):
     fill(ws, {f"d{index % 7}/{index}": str(index) for index in range(2500)})
     assert ws.download("", tmp_path).files == 2500

@@ -5,12 +5,16 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from moorage._public import *  # noqa: F403
+
+    __version__: str
 else:
 
     def __getattr__(name):
         # `from moorage import v1` asks here before it looks for a submodule.
         if name[0].isupper() or name == "__all__":
             return getattr(importlib.import_module("moorage._public"), name)
+        if name == "__version__":
+            return importlib.import_module("importlib.metadata").version("moorage")
         raise AttributeError(f"module 'moorage' has no attribute {name!r}")
 
     def __dir__():

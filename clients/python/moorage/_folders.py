@@ -9,9 +9,27 @@ from pathlib import Path
 from typing import IO
 
 from moorage.batch import Batch
-from moorage.entries import Entry, EntryKind, SkippedPath, path_bytes
+from moorage.entries import Entry, EntryKind, SkippedPath, Transferred, path_bytes
 from moorage.errors import InvalidArgumentError
 from moorage.v1 import workspace_pb2 as pb
+
+
+class _Exclusion:
+    """A bare name matches at any depth, and so does what follows `**/`. Any other path starts at the top."""
+
+    def __init__(self, pattern: str) -> None:
+        pattern = pattern.rstrip("/")
+        self._anywhere = "/" not in pattern or pattern.startswith("**/")
+        parts = pattern.removeprefix("**/").removesuffix("/**").split("/")
+        self._parts = [part for part in parts if part not in ("", ".")]
+        if not self._parts or not {"..", "**"}.isdisjoint(self._parts):
+            raise InvalidArgumentError(
+                "INVALID_PATTERN", f"cannot exclude {pattern!r}: give one like *.log, build/out or **/a/b"
+            )
+
+    def matches(self, names: Sequence[str]) -> bool:
+        names = names[-len(self._parts) :] if self._anywhere else names
+        return len(names) == len(self._parts) and all(map(fnmatch.fnmatchcase, names, self._parts))
 
 
 class Upload:
@@ -22,12 +40,17 @@ class Upload:
         self.files = 0
         self.total_bytes = 0
         self.skipped: list[SkippedPath] = []
-        self._exclude = exclude
+        self._exclude = list(map(_Exclusion, exclude))
+
+    def result(self, revision: int) -> Transferred:
+        return Transferred(revision, self.files, self.total_bytes, self.skipped, len(self.skipped))
 
     def add(self, local: Path, path: bytes) -> None:
         """A symlink is followed only if it is `local` itself."""
         status = local.stat()
         if not stat.S_ISDIR(status.st_mode):
+            if path[-1:] in (b"", b"/"):
+                path += os.fsencode(local.name)
             self._add_file(local, path, status)
             return
         self.batch.mkdir(path)
@@ -35,7 +58,8 @@ class Upload:
         while folders:
             folder, directory = folders.pop()
             for child in sorted(folder.iterdir()):
-                if any(fnmatch.fnmatchcase(child.name, pattern) for pattern in self._exclude):
+                names = child.parts[len(local.parts) :]
+                if any(exclusion.matches(names) for exclusion in self._exclude):
                     continue
                 status = child.lstat()
                 inner = os.path.join(directory, os.fsencode(child.name))

@@ -1,21 +1,29 @@
 """`moorage admin`: work on the store and the database themselves, with no server between."""
 
-import asyncio
 import contextlib
 import logging
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from moorage_server.cli.options import with_settings
-from moorage_server.settings import Settings
-
 if TYPE_CHECKING:
+    from moorage_server.settings import Settings
     from moorage_server.workspace.workspaces import Workspaces
 
 T = TypeVar("T")
 _SETTINGS = ["home", "store", "database", "store_timeout_seconds"]
+
+
+class WithSettings(click.Command):
+    """Gets the settings' flags only once it is chosen: they are slow to load, and `admin --help` lists it."""
+
+    def make_context(self, *arguments: Any, **options: Any) -> click.Context:
+        from moorage_server.cli.options import with_settings
+
+        assert self.callback
+        command = click.command(self.name, params=[*self.params])(with_settings(_SETTINGS)(self.callback))
+        return command.make_context(*arguments, **options)
 
 
 @click.group(context_settings={"max_content_width": 110})
@@ -23,12 +31,11 @@ def admin() -> None:
     """Verify or rebuild an installation. These commands take the server's settings."""
 
 
-@admin.command()
+@admin.command(cls=WithSettings)
 @click.option(
     "--accept-loss", is_flag=True, help="Go on without what is damaged, and set those objects aside."
 )
-@with_settings(_SETTINGS)
-def recover(settings: Settings, accept_loss: bool) -> None:
+def recover(settings: "Settings", accept_loss: bool) -> None:
     """Rebuild every workspace from the store, into an empty or a restored database.
 
     Stop the servers first. Afterwards the store belongs to this database, and refuses any other.
@@ -53,9 +60,8 @@ def recover(settings: Settings, accept_loss: bool) -> None:
     )
 
 
-@admin.command()
-@with_settings(_SETTINGS)
-def check(settings: Settings) -> None:
+@admin.command(cls=WithSettings)
+def check(settings: "Settings") -> None:
     """Read every kept revision's content and records, and verify their hashes and references.
 
     Servers may be running. Exits with 1 if anything is wrong.
@@ -71,8 +77,10 @@ def check(settings: Settings) -> None:
         raise SystemExit(1)
 
 
-def _run(settings: Settings, work: "Callable[[Workspaces], Awaitable[T]]") -> T:
+def _run(settings: "Settings", work: "Callable[[Workspaces], Awaitable[T]]") -> T:
     # Imported late, so that --help is quick.
+    import asyncio
+
     from moorage_server.db.database import Database
     from moorage_server.db.migrate import migrate
     from moorage_server.workspace.workspaces import Workspaces

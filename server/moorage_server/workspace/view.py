@@ -100,7 +100,8 @@ class View:
             for seen, entry in enumerate(tree.scan(Span(start, inside.stop).after(after)), 1):
                 if not entry.path.startswith(start):
                     break
-                if glob.matches(entry.path[len(inside.start) :]):
+                right_kind = entry.kind is Kind.DIRECTORY or not glob.directories_only
+                if right_kind and glob.matches(entry.path[len(inside.start) :]):
                     if len(found) == limit:
                         return Page(found, number, found[-1].path)
                     found.append(entry)

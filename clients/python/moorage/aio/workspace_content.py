@@ -1,10 +1,11 @@
 """Work on what a workspace's files hold."""
 
 from collections.abc import Sequence
-from typing import Any, AnyStr
+from typing import Any, AnyStr, get_args
 
 from moorage.aio.workspace_files import AsyncWorkspaceBase
 from moorage.entries import AnyPath, Edited, Entry, RevisionRef, path_fields, ref_message
+from moorage.errors import InvalidArgumentError
 from moorage.findings import GrepResult, PdfPage, PdfText, SearchMode, SearchResult
 from moorage.v1 import workspace_pb2 as pb
 
@@ -65,6 +66,10 @@ class AsyncContent(AsyncWorkspaceBase):
         revision: RevisionRef = None,
     ) -> SearchResult:
         """The passages of text files and PDFs that best answer `query`, by meaning too if the server can."""
+        if mode not in (None, *get_args(SearchMode)):
+            raise InvalidArgumentError(
+                "INVALID_ARGUMENT", f"the mode {mode!r} is not words, meaning or hybrid"
+            )
         request = pb.SearchRequest(
             workspace=self.name,
             **path_fields(path),

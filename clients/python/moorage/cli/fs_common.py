@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import click
 
-from moorage.cli.common import connect, escape, warn
+from moorage.cli.common import connect, escape, print_json, warn
 
 if TYPE_CHECKING:
     from moorage.entries import SkippedPath
     from moorage.sync.workspace import Workspace
 
 Command = TypeVar("Command", bound=Callable[..., Any])
+_LOCAL_FILES = "Local files go up with `put LOCAL NAME:PATH`, and down with `get NAME:PATH LOCAL`."
 
 
 class Place(NamedTuple):
@@ -26,20 +27,23 @@ class Place(NamedTuple):
     def for_item(self, workspace: "Workspace", item: str) -> str:
         """Where something named `item` goes: into this place if it is a directory, as with cp and mv."""
         into = self.path.endswith("/") or (workspace.exists(self.path) and workspace.stat(self.path).is_dir)
-        return posixpath.join(self.path, posixpath.basename(item.rstrip("/"))) if into else self.path
+        return self.inside(item) if into else self.path
+
+    def inside(self, item: str) -> str:
+        return posixpath.join(self.path, posixpath.basename(item.rstrip("/")))
 
 
 def parse_place(text: str) -> Place:
     name, _, path = text.partition(":")
     if not name or "/" in name or name.startswith(".") or not name.isprintable():
-        raise click.BadParameter(f"{text!r} is not NAME:PATH, as in default:notes.txt")
+        raise click.BadParameter(f"{text!r} is not NAME:PATH, as in default:notes.txt. {_LOCAL_FILES}")
     return Place(name, path)
 
 
 def parse_path_place(text: str) -> Place:
     """A place that changes. Here a bare word is far likelier to be a slip than a workspace's root."""
     if ":" not in text:
-        raise click.BadParameter(f"{text!r} is not NAME:PATH, as in default:{text}")
+        raise click.BadParameter(f"{text!r} is not NAME:PATH, as in default:{text}. {_LOCAL_FILES}")
     return parse_place(text)
 
 
@@ -47,6 +51,11 @@ def parse_workspace(text: str) -> Place:
     if (place := parse_place(text)).path:
         raise click.BadParameter(f"this takes a whole workspace, as in {place.name!r}, with no path")
     return place
+
+
+def check_distinct(names: list[str]) -> None:
+    if len(set(names)) < len(names):
+        raise click.UsageError("two sources have the same name, so one would replace the other")
 
 
 def parse_revision(text: str) -> int | str:
@@ -69,6 +78,18 @@ def place_argument(
 
 workspace_argument = click.argument("place", type=parse_workspace, metavar="NAME")
 at_option = click.option("--at", type=parse_revision, metavar="REVISION", help="Read this revision.")
+
+
+def ignored_flags(*flags: str) -> Callable[[Command], Command]:
+    """What the shell's command needs and this one does anyway, since fingers are used to them."""
+    return click.option(*flags, count=True, hidden=True, expose_value=False)
+
+
+def show_revision(revision: int, as_json: bool) -> None:
+    if as_json:
+        print_json({"revision": revision})
+    else:
+        click.echo(f"revision {revision}")
 
 
 def show_text(text: str) -> None:

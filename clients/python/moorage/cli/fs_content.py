@@ -8,7 +8,15 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from moorage.cli.common import escape, json_option, print_json, warn
-from moorage.cli.fs_common import Place, at_option, parse_text, place_argument, show_text, warn_skipped
+from moorage.cli.fs_common import (
+    Place,
+    at_option,
+    ignored_flags,
+    parse_text,
+    place_argument,
+    show_text,
+    warn_skipped,
+)
 
 if TYPE_CHECKING:
     from moorage.findings import GrepMatch
@@ -16,6 +24,7 @@ if TYPE_CHECKING:
 _glob_option = click.option(
     "-g",
     "--glob",
+    "--include",
     "globs",
     multiple=True,
     type=parse_text,
@@ -32,12 +41,22 @@ _glob_option = click.option(
 @click.option(
     "--bytes", "as_bytes", is_flag=True, help="Match and write exactly these bytes, as for Latin-1."
 )
-def edit(place: Place, old: str, new: str, replace_all: bool, as_bytes: bool) -> None:
-    """Replace the exact text OLD with NEW."""
+@json_option
+def edit(place: Place, old: str, new: str, replace_all: bool, as_bytes: bool, as_json: bool) -> None:
+    """Replace the exact text OLD with NEW.
+
+    \b
+    Examples:
+      moorage fs edit demo:app.py 'retries = 3' 'retries = 5'
+      moorage fs edit --all demo:run.sh -- --force --dry-run
+    """
     if as_bytes:
         edited = place.open().edit(place.path, os.fsencode(old), os.fsencode(new), replace_all=replace_all)
     else:
         edited = place.open().edit(place.path, parse_text(old), parse_text(new), replace_all=replace_all)
+    if as_json:
+        print_json(edited)
+        return
     click.echo(f"revision {edited.revision}: {edited.replacements} replaced")
 
 
@@ -51,7 +70,7 @@ def edit(place: Place, old: str, new: str, replace_all: bool, as_bytes: bool) ->
 @click.option(
     "--max-matches", type=click.IntRange(1, 10_000), default=1000, show_default=True, help="Stop after these."
 )
-@click.option("-n", "-r", "-E", count=True, hidden=True, expose_value=False)
+@ignored_flags("-n", "-r", "-R", "-E")
 @_glob_option
 @at_option
 @json_option
@@ -69,6 +88,11 @@ def grep(
     """Print the lines that match an RE2 pattern. Put `--` before one that starts with a dash.
 
     As grep does, it exits with 1 if nothing matches, and with 2 on an error.
+
+    \b
+    Examples:
+      moorage fs grep -i -C 2 'retr(y|ies)' demo:src
+      moorage fs grep -l -g '*.py' -g '!vendor' TODO demo
     """
     ctx.meta["failure_status"] = 2
     result = place.open().grep(
@@ -120,7 +144,7 @@ def _print_matches(matches: "list[GrepMatch]", *, separate: bool) -> None:
 @at_option
 @json_option
 def search(query: str, place: Place, at: int | str | None, as_json: bool, **options: Any) -> None:
-    """Print the passages of text files and PDFs that best answer QUERY."""
+    """Find the passages of texts and PDFs that best answer QUERY."""
     result = place.open().search(query, place.path, revision=at, **options)
     if as_json:
         print_json(result)

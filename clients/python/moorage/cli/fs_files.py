@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING
 import click
 
 from moorage.cli.common import connect, escape, json_option, print_json, print_table
-from moorage.cli.fs_common import Place, at_option, place_argument, write_bytes
+from moorage.cli.fs_common import Place, at_option, check_distinct, ignored_flags, place_argument, write_bytes
 
 if TYPE_CHECKING:
     from moorage.entries import Entry
+    from moorage.sync.workspace import Workspace
 
 _TYPE_BITS = {"file": stat.S_IFREG, "directory": stat.S_IFDIR, "symlink": stat.S_IFLNK}
 
@@ -29,12 +30,19 @@ def _parse_mode(text: str) -> int:
 @click.option("-l", "--long", is_flag=True, help="Show modes, sizes and times.")
 @click.option("-R", "-r", "--recursive", is_flag=True, help="List all that is under it.")
 @click.option("--glob", default="", metavar="PATTERN", help="List what matches, as in '**/*.py'.")
+@ignored_flags("-a", "-A", "-1")
 @at_option
 @json_option
 def ls(
     place: Place | None, long: bool, recursive: bool, glob: str, at: int | str | None, as_json: bool
 ) -> None:
-    """List a directory or, with no place, the workspaces."""
+    """List a directory or, with no place, the workspaces.
+
+    \b
+    Examples:
+      moorage fs ls -l demo:src
+      moorage fs ls --glob '**/*.py' --at 3 demo
+    """
     if place is None:
         _list_workspaces(as_json)
         return
@@ -94,10 +102,16 @@ def cat(places: tuple[Place, ...], offset: int, length: int | None, at: int | st
 
 
 @click.command()
-@place_argument()
-def mkdir(place: Place) -> None:
-    """Make a directory, and those above it."""
-    place.open(create=True).mkdir(place.path)
+@place_argument("places", "NAME:PATH...", nargs=-1, required=True)
+@ignored_flags("-p", "--parents")
+def mkdir(places: tuple[Place, ...]) -> None:
+    """Make directories, and those above them."""
+    from moorage.batch import Batch
+
+    batch = Batch()
+    for place in places:
+        batch.mkdir(place.path)
+    _one_workspace(*places).open(create=True).commit(batch)
 
 
 @click.command()
@@ -115,32 +129,50 @@ def rm(places: tuple[Place, ...], recursive: bool, force: bool) -> None:
 
 
 @click.command()
-@place_argument("source")
+@place_argument("sources", "NAME:PATH...", nargs=-1, required=True)
 @place_argument("destination")
 @click.option("-n", "--no-clobber", is_flag=True, help="Fail instead of replacing something.")
-def mv(source: Place, destination: Place, no_clobber: bool) -> None:
-    """Rename a path, or move it into a directory."""
-    workspace = _one_workspace(source, destination).open()
-    path = destination.path if source == destination else destination.for_item(workspace, source.path)
-    workspace.move(source.path, path, overwrite=not no_clobber)
+def mv(sources: tuple[Place, ...], destination: Place, no_clobber: bool) -> None:
+    """Rename a path, or move paths into a directory."""
+    from moorage.batch import Batch
+
+    workspace, batch = _one_workspace(*sources, destination).open(), Batch()
+    for source, path in _landings(workspace, sources, destination):
+        batch.move(source, source if sources == (destination,) else path, overwrite=not no_clobber)
+    workspace.commit(batch)
 
 
 @click.command()
-@place_argument("source")
+@place_argument("sources", "NAME:PATH...", nargs=-1, required=True)
 @place_argument("destination")
 @click.option("-n", "--no-clobber", is_flag=True, help="Fail instead of replacing something.")
-@click.option("-r", "-R", is_flag=True, hidden=True, expose_value=False)
-def cp(source: Place, destination: Place, no_clobber: bool) -> None:
-    """Copy a file or a tree. It takes no room in the store."""
-    workspace = _one_workspace(source, destination).open()
-    workspace.copy(source.path, destination.for_item(workspace, source.path), overwrite=not no_clobber)
+@ignored_flags("-r", "-R", "-a")
+def cp(sources: tuple[Place, ...], destination: Place, no_clobber: bool) -> None:
+    """Copy files or trees. They take no room in the store."""
+    from moorage.batch import Batch
+
+    workspace, batch = _one_workspace(*sources, destination).open(), Batch()
+    for source, path in _landings(workspace, sources, destination):
+        batch.copy(source, path, overwrite=not no_clobber)
+    workspace.commit(batch)
+
+
+def _landings(
+    workspace: "Workspace", sources: tuple[Place, ...], destination: Place
+) -> list[tuple[str, str]]:
+    """Each source's path, and where it goes."""
+    if len(sources) == 1:
+        return [(sources[0].path, destination.for_item(workspace, sources[0].path))]
+    landings = [(source.path, destination.inside(source.path)) for source in sources]
+    check_distinct([path for _, path in landings])
+    return landings
 
 
 @click.command()
 @click.argument("target")
 @place_argument()
 @click.option("-f", "--force", is_flag=True, help="Replace what is there.")
-@click.option("-s", is_flag=True, hidden=True, expose_value=False)
+@ignored_flags("-s")
 def ln(target: str, place: Place, force: bool) -> None:
     """Make a symlink to TARGET."""
     place.open().symlink(place.path, target, overwrite=force)

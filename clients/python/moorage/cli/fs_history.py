@@ -12,6 +12,7 @@ from moorage.cli.fs_common import (
     parse_revision,
     parse_text,
     place_argument,
+    show_revision,
     show_text,
     workspace_argument,
 )
@@ -77,6 +78,11 @@ def diff(place: Place, before: int | str | None, after: int | str | None, patch:
     """List what differs between two revisions.
 
     AFTER is the latest revision by default. With neither, it lists what the latest one changed.
+
+    \b
+    Examples:
+      moorage fs diff -p demo
+      moorage fs diff demo:src 3 7
     """
     workspace = place.open()
     if patch:
@@ -121,10 +127,17 @@ def _print_patch(change: "FileChange", old: list[str] | None, new: list[str] | N
 @place_argument(metavar="NAME[:PATH]")
 @click.argument("revision", type=parse_revision)
 @click.argument("paths", nargs=-1, metavar="[PATH]...")
-def restore(place: Place, revision: int | str, paths: tuple[str, ...]) -> None:
-    """Bring back everything, or some paths, as at REVISION. That is a new revision, so it can be undone."""
+@json_option
+def restore(place: Place, revision: int | str, paths: tuple[str, ...], as_json: bool) -> None:
+    """Bring back everything, or some paths, as at REVISION. That is a new revision, so it can be undone.
+
+    \b
+    Examples:
+      moorage fs restore demo 3
+      moorage fs restore demo:src/app.py before-refactor
+    """
     chosen = [place.path] * bool(place.path) + list(paths)
-    click.echo(f"revision {place.open().restore(revision, chosen or None)}")
+    show_revision(place.open().restore(revision, chosen or None), as_json)
 
 
 @click.command()
@@ -151,11 +164,10 @@ def snapshot() -> None:
 @workspace_argument
 @click.argument("name", metavar="SNAPSHOT", type=parse_text)
 @click.option("--at", type=parse_revision, metavar="REVISION", help="Keep this one. [default: the latest]")
-def create_snapshot(place: Place, name: str, at: int | str | None) -> None:
+@json_option
+def create_snapshot(place: Place, name: str, at: int | str | None, as_json: bool) -> None:
     """Keep a revision under a name."""
-    if not isinstance(parse_revision(name), str):
-        raise click.BadParameter("a number would be taken for a revision", param_hint="SNAPSHOT")
-    click.echo(f"revision {place.open().snapshot(name, revision=at).revision}")
+    show_revision(place.open().snapshot(name, revision=at).revision, as_json)
 
 
 @snapshot.command("list")

@@ -5,58 +5,90 @@ import posixpath
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO
+from typing import IO, TYPE_CHECKING
 
 import click
 
 from moorage.cli.common import json_option, print_json, progress
-from moorage.cli.fs_common import Place, at_option, place_argument, warn_skipped, write_bytes
+from moorage.cli.fs_common import (
+    Place,
+    at_option,
+    check_distinct,
+    ignored_flags,
+    parse_text,
+    place_argument,
+    warn_skipped,
+    write_bytes,
+)
 
-# Folders are always copied whole, but fingers are used to the flag.
-_recursive = click.option("-r", "-R", "--recursive", is_flag=True, hidden=True, expose_value=False)
+if TYPE_CHECKING:
+    from moorage.entries import Transferred
+
+_recursive = ignored_flags("-r", "-R", "--recursive")
 
 
 @click.command()
 @click.argument("sources", nargs=-1, required=True, metavar="LOCAL...")
 @place_argument()
-@click.option("--exclude", multiple=True, metavar="PATTERN", help="In folders, leave out names that match.")
+@click.option("--exclude", multiple=True, metavar="PATTERN", help="In folders, leave out what matches.")
+@click.option("-m", "--message", type=parse_text, default="", metavar="TEXT", help="A remark for the log.")
 @click.option("--if-absent", is_flag=True, help="For one file: fail if the path is taken.")
 @click.option("--if-sha256", metavar="HASH", help="For one file: fail unless the path has this content now.")
+@json_option
 @_recursive
 def put(
-    sources: tuple[str, ...], place: Place, exclude: tuple[str, ...], if_absent: bool, if_sha256: str | None
+    sources: tuple[str, ...],
+    place: Place,
+    exclude: tuple[str, ...],
+    message: str,
+    as_json: bool,
+    if_absent: bool,
+    if_sha256: str | None,
 ) -> None:
     """Upload files and folders, as one revision. `-` is standard input.
 
     One folder's contents go into PATH. Several sources go into PATH under their own names.
+
+    \b
+    Examples:
+      moorage fs put report.pdf demo:inbox/
+      moorage fs put ./project demo:src --exclude .git --exclude build/out -m 'first draft'
+      date | moorage fs put - demo:now.txt
     """
+    if sources == ("-",) or if_absent or if_sha256 is not None:
+        if len(sources) > 1 or message:
+            raise click.UsageError("standard input or a condition takes just one file, and no message")
+        sent = _put_one(sources[0], place, if_absent, if_sha256)
+    else:
+        sent = _put_all(sources, place, exclude, message)
+    warn_skipped(sent.skipped, sent.skipped_count)
+    if as_json:
+        print_json(sent)
+
+
+def _put_all(sources: tuple[str, ...], place: Place, exclude: tuple[str, ...], message: str) -> "Transferred":
     from moorage._folders import Upload
 
-    if sources == ("-",) or if_absent or if_sha256 is not None:
-        _put_one(sources, place, if_absent, if_sha256)
-        return
+    upload = Upload(exclude)
+    names = [Path(os.path.abspath(source)).name for source in sources]
+    check_distinct(names)
     for source in sources:
         os.stat(source)  # before a workspace is made for nothing
     workspace = place.open(create=True)
-    upload = Upload(exclude)
-    names = [Path(os.path.abspath(source)).name for source in sources]
-    if len(set(names)) < len(names):
-        raise click.UsageError("two sources have the same name, so one would replace the other")
     for source, name in zip(sources, names, strict=True):
         if len(sources) > 1:
-            path = posixpath.join(place.path, name)
+            path = place.inside(name)
         else:
             path = place.path if os.path.isdir(source) else place.for_item(workspace, name)
         upload.add(Path(source), os.fsencode(path))
     with progress(f"{place.name}:{place.path}", upload.total_bytes or None) as advance:
-        workspace.commit(upload.batch, on_progress=advance)
-    warn_skipped(upload.skipped, len(upload.skipped))
+        return upload.result(workspace.commit(upload.batch, message=message, on_progress=advance))
 
 
-def _put_one(sources: tuple[str, ...], place: Place, if_absent: bool, if_sha256: str | None) -> None:
-    if len(sources) > 1:
-        raise click.UsageError("a condition takes just one file")
-    with click.open_file(sources[0], "rb") as file, progress(f"{place.name}:{place.path}") as advance:
+def _put_one(source: str, place: Place, if_absent: bool, if_sha256: str | None) -> "Transferred":
+    from moorage.entries import Transferred
+
+    with click.open_file(source, "rb") as file, progress(f"{place.name}:{place.path}") as advance:
 
         def chunks() -> Iterator[bytes]:
             while chunk := file.read(1 << 20):
@@ -64,17 +96,25 @@ def _put_one(sources: tuple[str, ...], place: Place, if_absent: bool, if_sha256:
                 advance(len(chunk))
 
         workspace = place.open(create=True)
-        path = place.path if sources[0] == "-" else place.for_item(workspace, sources[0])
-        workspace.write(path, chunks(), if_absent=if_absent, if_sha256=if_sha256)
+        path = place.path if source == "-" else place.for_item(workspace, source)
+        written = workspace.write(path, chunks(), if_absent=if_absent, if_sha256=if_sha256)
+    return Transferred(written.revision, 1, written.entry.size, [], 0)
 
 
 @click.command()
 @place_argument(metavar="NAME[:PATH]")
 @click.argument("local", default=".")
 @at_option
+@json_option
 @_recursive
-def get(place: Place, local: str, at: int | str | None) -> None:
-    """Download a file, or a directory's contents into LOCAL. `-` is standard output."""
+def get(place: Place, local: str, at: int | str | None, as_json: bool) -> None:
+    """Download a file, or a directory's contents into LOCAL. `-` is standard output.
+
+    \b
+    Examples:
+      moorage fs get demo:out/chart.png
+      moorage fs get demo:src ./copy --at 3
+    """
     workspace = place.open()
     if local == "-":
         write_bytes(workspace.read_chunks(place.path, revision=at))
@@ -90,7 +130,9 @@ def get(place: Place, local: str, at: int | str | None) -> None:
             each.size for each in workspace.scan(place.path, recursive=True, revision=at) if each.sha256
         )
     with progress(f"{place.name}:{place.path}", total) as advance:
-        workspace.download(place.path, local, revision=at, on_progress=advance)
+        received = workspace.download(place.path, local, revision=at, on_progress=advance)
+    if as_json:
+        print_json(received)
 
 
 @click.command("import")
@@ -98,7 +140,7 @@ def get(place: Place, local: str, at: int | str | None) -> None:
 @place_argument(metavar="NAME[:PATH]")
 @json_option
 def import_command(source: str, place: Place, as_json: bool) -> None:
-    """Have the server copy objects in, from a source that its operator allowed."""
+    """Copy objects in from a bucket that the operator allowed."""
     imported = place.open(create=True).import_from(source, place.path)
     if as_json:
         print_json(imported)

@@ -35,7 +35,7 @@ def fork(place: Place, new: Place, at: int | str | None) -> None:
 @workspace_argument
 @json_option
 def mirror(place: Place, as_json: bool) -> None:
-    """Show how far the plain copies in the store lag, and what they lack."""
+    """Show the lag of the store's plain copies, and what they lack."""
     status = place.open().mirror()
     if as_json:
         print_json(status)

@@ -3,6 +3,7 @@
 
 import builtins
 import contextlib
+import os
 from collections.abc import Callable, Generator, Iterable
 from typing import IO
 
@@ -95,7 +96,7 @@ class Files(WorkspaceBase):
     def write(
         self,
         path: AnyPath,
-        data: bytes | str | IO[bytes] | Iterable[bytes],
+        data: bytes | str | os.PathLike[str] | IO[bytes] | Iterable[bytes],
         *,
         mode: int | None = None,
         mtime_ns: int | None = None,
@@ -105,9 +106,21 @@ class Files(WorkspaceBase):
     ) -> Committed:
         """Write a whole file, or nothing, and make the directories above it. Text is stored as UTF-8.
 
-        `if_absent` raises FileExistsError if the path is taken, and `if_sha256` raises AbortedError unless
-        the file has that hash. Chunks and pipes cannot be sent twice, so for them nothing is retried.
+        A `Path` is a local file to read. `if_absent` raises FileExistsError if the path is taken, and
+        `if_sha256` raises AbortedError unless the file has that hash. Chunks and pipes cannot be sent
+        twice, so for them nothing is retried.
         """
+        if isinstance(data, os.PathLike):
+            with runtime.blocking(open, data, "rb") as file:
+                return self.write(
+                    path,
+                    file,
+                    mode=mode,
+                    mtime_ns=mtime_ns,
+                    if_absent=if_absent,
+                    if_sha256=if_sha256,
+                    request_id=request_id,
+                )
         header = write_operation(path, mode, mtime_ns, if_absent, if_sha256)
         request_id = request_id or _wire.new_id()
         source = ByteSource(data.encode() if isinstance(data, str) else data)

@@ -16,6 +16,7 @@ from moorage.entries import (
     path_fields,
     ref_message,
 )
+from moorage.errors import InvalidArgumentError
 from moorage.sync.workspace_files import WorkspaceBase
 from moorage.v1 import workspace_pb2 as pb
 
@@ -55,7 +56,7 @@ class History(WorkspaceBase):
         if paths is None or isinstance(paths, str | bytes | os.PathLike):
             paths = [] if paths is None else [paths]
         elif not (paths := list(paths)):
-            raise ValueError("paths is empty: give None to restore everything")
+            raise InvalidArgumentError("INVALID_PATH", "paths is empty: give None to restore everything")
         request = pb.RestoreRequest(
             workspace=self.name,
             at=ref_message(revision),

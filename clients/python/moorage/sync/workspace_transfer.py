@@ -38,12 +38,13 @@ class Transfers(Files):
     ) -> Transferred:
         """Copy a local file to `path`, or a folder's contents into it, as one revision.
 
-        Modes, times and symlinks are kept. `exclude` has patterns of names to leave out, such as `.git`.
+        A file keeps its name if `path` is empty or ends in `/`. Modes, times and symlinks are kept.
+        `exclude` has patterns to leave out, such as `.git`, `*.log` or `build/out`.
         """
         upload = Upload([exclude] if isinstance(exclude, str) else exclude)
         runtime.blocking(upload.add, Path(local), path_bytes(path))
         revision = self.commit(upload.batch, message=message, on_progress=on_progress, request_id=request_id)
-        return Transferred(revision, upload.files, upload.total_bytes, upload.skipped, len(upload.skipped))
+        return upload.result(revision)
 
     def download(
         self,

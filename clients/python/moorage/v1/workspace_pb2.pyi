@@ -2986,7 +2986,7 @@ class CreateSnapshotRequest(_message.Message):
     workspace: _builtins.str
     """The workspace's name."""
     name: _builtins.str
-    """The snapshot's name, which must be free."""
+    """The snapshot's name, which must be free and cannot be a number."""
     request_id: _builtins.str
     """Makes a retry safe."""
     @_builtins.property

@@ -7,13 +7,21 @@ from moorage.v1 import workspace_pb2 as pb
 from moorage_server.errors import InvalidArgument
 from moorage_server.workspace.model import Content
 from moorage_server.workspace.operations import Chmod, Copy, Delete, Mkdir, Move, Operation, Symlink, Write
-from moorage_server.workspace.paths import check_target, parse_path
+from moorage_server.workspace.paths import check_target, invalid_path, parse_path
 
 _SHA256 = re.compile(r"[0-9a-fA-F]{64}")
 
 
 def path_of(message: Any, field: str = "path") -> bytes:
     return parse_path(getattr(message, f"raw_{field}") or getattr(message, field))
+
+
+def file_path_of(message: pb.WriteOperation | pb.WriteTextRequest) -> bytes:
+    """Whoever writes to `out/` does not mean a file named `out`."""
+    path = path_of(message)
+    if (message.raw_path or message.path.encode()).endswith(b"/"):
+        raise invalid_path(path + b"/", "ends in '/': add the file's name")
+    return path
 
 
 def sha256_of(text: str) -> bytes | None:
@@ -38,7 +46,7 @@ def _mtime_ns(message: Any) -> int | None:
 def write_of(message: pb.WriteOperation) -> Write:
     """The write, with no content yet, so that a bad one is refused before its bytes are taken."""
     return Write(
-        path_of(message),
+        file_path_of(message),
         Content(b"", 0),
         mode=_mode(message),
         mtime_ns=_mtime_ns(message),

@@ -59,6 +59,8 @@ class HistoryCalls(Calls):
     async def CreateSnapshot(
         self, request: pb.CreateSnapshotRequest, context: Context
     ) -> pb.CreateSnapshotResponse:
+        if request.name.isdigit():
+            raise InvalidArgument("INVALID_NAME", "a snapshot's name cannot be a number, as a revision's is")
         workspace = await self._open(request.workspace)
         revision = await resolve(workspace, request.at)
         await self._sync_sandboxes(workspace.id)

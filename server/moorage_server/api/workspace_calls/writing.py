@@ -36,7 +36,7 @@ class WritingCalls(Calls):
     async def WriteText(self, request: pb.WriteTextRequest, context: Context) -> pb.WriteTextResponse:
         workspace = await self._open(request.workspace)
         committed = await workspace.write(
-            arguments.path_of(request),
+            arguments.file_path_of(request),
             request.text.encode(),
             if_absent=request.if_absent,
             if_sha256=arguments.sha256_of(request.if_sha256),
