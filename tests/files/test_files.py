@@ -106,6 +106,15 @@ def test_moves(ws):
     assert ws.revision == revision
 
 
+def test_only_a_directory_goes_to_a_path_that_ends_in_a_slash(ws):
+    ws.write("d/f", b"")
+    for call in (ws.move, ws.copy):
+        with refused("INVALID_PATH", "add the file's name"):
+            call("d/f", "new/")
+    ws.move("d/", "new/")
+    assert paths(ws.list(recursive=True)) == ["new", "new/f"]
+
+
 def test_copy_symlink_and_chmod(ws):
     ws.write("bin/run", b"#!/bin/sh\n", mode=0o755)
     ws.copy("bin", "bin2")

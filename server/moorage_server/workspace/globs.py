@@ -8,7 +8,7 @@ import os
 import re
 
 from moorage_server.errors import InvalidArgument
-from moorage_server.workspace.paths import as_bytes, parse_path
+from moorage_server.workspace.paths import names_directory, parse_path
 
 _MAX_ALTERNATIVES = 64
 _BRACES = re.compile(r"\{([^{}]*,[^{}]*)\}")
@@ -25,7 +25,7 @@ class Glob:
         fixed = os.path.commonprefix(starts)  # noqa: RUF071 - by characters, as meant
         self.prefix = fixed.encode(errors="surrogateescape")
         """Every path that matches starts with these bytes."""
-        self.directories_only = as_bytes(pattern).endswith(b"/")
+        self.directories_only = names_directory(pattern)
 
     def matches(self, path: bytes) -> bool:
         names = _as_text(path).split("/")

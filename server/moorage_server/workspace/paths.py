@@ -24,6 +24,10 @@ def parse_path(path: str | bytes) -> bytes:
     return check_relative(b"/".join(names)) if names else b""
 
 
+def names_directory(path: str | bytes) -> bool:
+    return as_bytes(path).endswith(b"/")
+
+
 def check_relative(path: bytes) -> bytes:
     """Check a path that must be in normal form already, as a guest's are. The root is refused."""
     if len(path) > MAX_PATH_BYTES:

@@ -7,19 +7,29 @@ from moorage.v1 import workspace_pb2 as pb
 from moorage_server.errors import InvalidArgument
 from moorage_server.workspace.model import Content
 from moorage_server.workspace.operations import Chmod, Copy, Delete, Mkdir, Move, Operation, Symlink, Write
-from moorage_server.workspace.paths import check_target, invalid_path, parse_path
+from moorage_server.workspace.paths import check_target, invalid_path, names_directory, parse_path
 
 _SHA256 = re.compile(r"[0-9a-fA-F]{64}")
 
 
 def path_of(message: Any, field: str = "path") -> bytes:
-    return parse_path(getattr(message, f"raw_{field}") or getattr(message, field))
+    return parse_path(_as_given(message, field))
+
+
+def _as_given(message: Any, field: str) -> str | bytes:
+    given: str | bytes = getattr(message, f"raw_{field}") or getattr(message, field)
+    return given
+
+
+def _destination(message: Any) -> bytes:
+    """It keeps a last `/`, which only a directory may be given."""
+    return path_of(message, "destination") + b"/" * names_directory(_as_given(message, "destination"))
 
 
 def file_path_of(message: pb.WriteOperation | pb.WriteTextRequest) -> bytes:
     """Whoever writes to `out/` does not mean a file named `out`."""
     path = path_of(message)
-    if (message.raw_path or message.path.encode()).endswith(b"/"):
+    if names_directory(_as_given(message, "path")):
         raise invalid_path(path + b"/", "ends in '/': add the file's name")
     return path
 
@@ -66,11 +76,11 @@ def mkdir_of(message: pb.MakeDirectoryOperation | pb.MakeDirectoryRequest) -> Mk
 
 
 def move_of(message: pb.MoveOperation | pb.MoveFileRequest) -> Move:
-    return Move(path_of(message, "source"), path_of(message, "destination"), overwrite=not message.if_absent)
+    return Move(path_of(message, "source"), _destination(message), overwrite=not message.if_absent)
 
 
 def copy_of(message: pb.CopyOperation | pb.CopyFileRequest) -> Copy:
-    return Copy(path_of(message, "source"), path_of(message, "destination"), overwrite=not message.if_absent)
+    return Copy(path_of(message, "source"), _destination(message), overwrite=not message.if_absent)
 
 
 def delete_of(message: pb.DeleteOperation | pb.DeleteFileRequest) -> Delete:

@@ -15,6 +15,7 @@ from moorage_server.workspace.paths import (
     check_target,
     invalid_path,
     is_within,
+    names_directory,
     parent,
     parse_path,
     quote_path,
@@ -102,7 +103,7 @@ class Editor:
 
     def _move(self, move: Move) -> Entry:
         source = self.draft.find(parse_path(move.source), follow_last=False)
-        path = self.draft.resolve(parse_path(move.destination), follow_last=False)
+        path = self.draft.resolve(_destination(move, source), follow_last=False)
         if path == source.path:
             return source
         self._check_landing(source, path, overwrite=move.overwrite)
@@ -115,7 +116,7 @@ class Editor:
 
     def _copy(self, copy: Copy) -> Entry:
         source = self.draft.find(parse_path(copy.source))
-        path = self.draft.resolve(parse_path(copy.destination), follow_last=copy.overwrite)
+        path = self.draft.resolve(_destination(copy, source), follow_last=copy.overwrite)
         self._check_landing(source, path, overwrite=copy.overwrite)
         return self._graft([source, *self.draft.under(source.path)], path, overwrite=copy.overwrite)
 
@@ -209,6 +210,13 @@ def permits(rules: PathRules, path: bytes, before: Entry | None, after: Entry | 
     # Whoever is bound by the rules may still make the directories that they name.
     implied = before is None and path in rules.directories and not rules.wholly_read_only
     return implied or rules.allows(path)
+
+
+def _destination(operation: Move | Copy, source: Entry) -> bytes:
+    path = parse_path(operation.destination)
+    if names_directory(operation.destination) and source.kind is not Kind.DIRECTORY:
+        raise invalid_path(path + b"/", "ends in '/': add the file's name")
+    return path
 
 
 def _mode(mode: int | None, default: int) -> int:
