@@ -102,8 +102,8 @@ def accept(listener: int) -> int:
     return call("accept4", listener, None, None, os.O_NONBLOCK | os.O_CLOEXEC)
 
 
-def cwd_is_reachable() -> bool:
-    """Whether the working directory lies under the root. The C library's `getcwd` hides the answer."""
+def working_directory() -> bytes:
+    """It starts with no slash if it lies outside the root. The C library's `getcwd` hides that."""
     buffer = ctypes.create_string_buffer(4096)
     syscall("getcwd", buffer, len(buffer))
-    return buffer.value.startswith(b"/")
+    return buffer.value

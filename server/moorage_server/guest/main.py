@@ -19,8 +19,11 @@ from moorage_server.guest.service import Service
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     import signal
+    from typing import TypeVar
 
     from moorage_server.guest.channel import Message
+
+    AnyService = TypeVar("AnyService", bound=Service)
 else:
     import _signal as signal
 
@@ -31,19 +34,21 @@ def main(boot: int) -> None:
     """Read the configuration from `boot` to its end, and answer there once requests can be served."""
     with open(boot, "rb", closefd=False) as stream:
         configuration = codec.decode(stream.read())
-    _harden_process()
+    harden_process()
     volume = mounts.enter(
         configuration["memory_volume_mb"], configuration["read_only"], configuration["writable"]
     )
     privileges.drop()
     seccomp.install(processes.MARK_KEY)
-    _assemble(configuration, volume)
+    service = assemble(configuration, volume, Service)
+    os.set_blocking(configuration["listener"], False)
+    loop.spawn(service.listen(configuration["listener"]))
     os.write(boot, protocol.READY)
     os.close(boot)
     loop.run()
 
 
-def _harden_process() -> None:
+def harden_process() -> None:
     os.umask(0o022)
     # The kernel spares process 1 every signal from inside that it has no handler for.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
@@ -58,7 +63,7 @@ def _harden_process() -> None:
     sys.meta_path.clear()
 
 
-def _assemble(configuration: Message, volume: int) -> None:
+def assemble(configuration: Message, volume: int, kind: type[AnyService]) -> AnyService:
     def tree(name: str, place: str, fixed: list[bytes], excluded: bytes | None) -> Tree:
         os.mkdir(f"{name}-staging", dir_fd=volume)
         root, staging = (os.open(part, os.O_RDONLY, dir_fd=volume) for part in (name, f"{name}-staging"))
@@ -81,9 +86,8 @@ def _assemble(configuration: Message, volume: int) -> None:
         configuration["max_processes"],
     )
     execs = ExecTable(workspace, home, default_environment(configuration["environment"]), pressure)
-    service = Service(
+    loop.spawn(execs.reap())
+    loop.spawn(execs.patrol())
+    return kind(
         {"workspace": workspace, "home": home}, execs, ProxyPort() if configuration["proxy"] else None
     )
-    os.set_blocking(configuration["listener"], False)
-    for task in (execs.reap(), execs.patrol(), service.listen(configuration["listener"])):
-        loop.spawn(task)

@@ -21,6 +21,8 @@ HOME = "/home/sandbox"
 USER = "sandbox"
 USER_ID = 1000
 PROXY_PORT = 3128
+PRIVATE = "/.moorage/guest"
+"""In a pod: the guest's own directory, which holds its writable view and is closed to commands."""
 
 STDOUT, STDERR = 1, 2
 MAX_EXECS = 1024

@@ -38,12 +38,12 @@ class Service:
         while True:
             await Wait(readable=listener)
             try:
-                loop.spawn(self._converse(Channel(linux.accept(listener))))
+                loop.spawn(self.converse(Channel(linux.accept(listener))))
             except OSError:
                 # Out of descriptors, most likely, until a connection ends.
                 await Wait(seconds=0.05)
 
-    async def _converse(self, channel: Channel) -> None:
+    async def converse(self, channel: Channel) -> None:
         try:
             with Ignoring(Hangup):
                 while True:

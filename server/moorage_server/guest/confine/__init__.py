@@ -1,1 +1,1 @@
-"""What the guest does once, before any command, where the provider lets it mount."""
+"""What the guest does once, before any command."""

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from moorage_server.guest.channel import Message
 
 _WORKSPACE = protocol.WORKSPACE.encode()
+_PRIVATE = protocol.PRIVATE.encode()
 _TIOCSWINSZ = 0x5414
 _LINE_FD = 60
 _FIRST_PRIVATE_FD = 64
@@ -90,7 +91,8 @@ class Launch:
         try:
             os.chdir(path)
             # By way of /proc/self/fd, a path can lead into the guest's writable view of the workspace.
-            if not linux.cwd_is_reachable():
+            reached = linux.working_directory()
+            if not reached.startswith(b"/") or reached.startswith(_PRIVATE):
                 raise OSError(errno.EACCES, os.strerror(errno.EACCES))
         except OSError as error:
             problem = f"cannot be the working directory: {error.strerror}"

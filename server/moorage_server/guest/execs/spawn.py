@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import os
 
+from moorage_server.guest.confine import privileges
 from moorage_server.guest.linux import libc
 
 _SETSIGDEF, _SETSIGMASK, _SETSID = 0x04, 0x08, 0x80
@@ -18,6 +19,17 @@ libc.posix_spawnattr_setflags(_attributes, _SETSIGDEF | _SETSIGMASK | _SETSID)
 libc.posix_spawnattr_setsigmask(_attributes, _signals)
 libc.sigfillset(_signals)
 libc.posix_spawnattr_setsigdefault(_attributes, _signals)
+_sealed = False
+
+
+def seal() -> None:
+    """Have programs looked up with neither the guest's capability nor its descriptors. Needs glibc 2.34.
+
+    A program that was found through the guest's writable view could change its own file. Where the guest
+    can mount, that view is `noexec` instead.
+    """
+    global _sealed
+    _sealed = True
 
 
 def spawn(
@@ -40,14 +52,26 @@ def spawn(
                 _check(libc.posix_spawn_file_actions_addopen(actions, number, source, os.O_RDWR, 0))
             else:
                 _check(libc.posix_spawn_file_actions_adddup2(actions, source, number))
+        if _sealed:
+            _close_others(actions, descriptors)
+            privileges.use_capability(False)
         _check(
             libc.posix_spawn(
                 ctypes.byref(pid), program, actions, _attributes, _array(arguments), _array(variables)
             )
         )
     finally:
+        if _sealed:
+            privileges.use_capability(True)
         libc.posix_spawn_file_actions_destroy(actions)
     return pid.value
+
+
+def _close_others(actions: object, kept: dict[int, int | bytes]) -> None:
+    for number in range(max(kept)):
+        if number not in kept:
+            _check(libc.posix_spawn_file_actions_addclose(actions, number))
+    _check(libc.posix_spawn_file_actions_addclosefrom_np(actions, max(kept) + 1))
 
 
 def _array(strings: list[bytes]) -> object:

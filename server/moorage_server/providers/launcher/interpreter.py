@@ -55,6 +55,8 @@ def _bundle() -> bytes:
     package = Path(moorage_server.guest.__file__).parent
     modules = {"moorage_server": compile("", "", "exec")}
     for source in package.rglob("*.py"):
+        if source.is_relative_to(package / "pod"):
+            continue
         name = ".".join(source.relative_to(package.parents[1]).with_suffix("").parts).removesuffix(
             ".__init__"
         )

@@ -1,0 +1,65 @@
+"""Start the guest as the first process of a pod's container. It is root until it has opened what is its own."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import signal
+import struct
+
+from moorage_server.guest import codec, linux, loop
+from moorage_server.guest.confine import privileges, seccomp
+from moorage_server.guest.execs import processes, spawn
+from moorage_server.guest.loop import Wait
+from moorage_server.guest.main import assemble, harden_process
+from moorage_server.guest.pod import layout
+from moorage_server.guest.pod.gate import Gate
+from moorage_server.guest.pod.service import PodService
+
+_MEMORY_EVENTS = ("/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control")
+# They describe the image's user, the pod or the cluster.
+_NOT_FOR_COMMANDS = ("HOME=", "TERM=", "HOSTNAME=", "KUBERNETES_SERVICE_", "KUBERNETES_PORT")
+_SIGNAL_INFO = struct.Struct("IiiI112x")
+_SI_USER = 0
+
+
+def main() -> None:
+    with open(f"{layout.SECRET}/{layout.CONFIGURATION}", "rb") as file:
+        configuration = codec.decode(file.read())
+    configuration["environment"] = _image_environment() | configuration["environment"]
+    configuration |= {"memory_events": _open_memory_events(), "process_events": None}
+    gate = Gate()
+    volume = os.open(layout.VOLUME, os.O_RDONLY | os.O_DIRECTORY)
+    os.chdir("/")
+    harden_process()
+    privileges.drop(configuration["user_id"])
+    seccomp.install(processes.MARK_KEY)
+    spawn.seal()
+    loop.spawn(_end_when_told())
+    loop.spawn(gate.serve(assemble(configuration, volume, PodService)))
+    loop.run()
+
+
+def _image_environment() -> dict[str, str]:
+    # Not `os.environ`, to which the interpreter has added.
+    with open("/proc/self/environ", "rb") as file:
+        variables = file.read().decode(errors="replace").split("\0")
+    kept = (text.partition("=") for text in variables if not text.startswith(_NOT_FOR_COMMANDS))
+    return {name: value for name, _, value in kept if name}
+
+
+def _open_memory_events() -> int | None:
+    return next((os.open(path, os.O_RDONLY) for path in _MEMORY_EVENTS if os.path.exists(path)), None)
+
+
+async def _end_when_told() -> None:
+    """End on the kubelet's TERM, and so end every command, but not on a command's."""
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+    mask = (ctypes.c_ulong * 16)(1 << signal.SIGTERM - 1)
+    signals = linux.call("signalfd", -1, mask, os.O_CLOEXEC)
+    while True:
+        await Wait(readable=signals)
+        _, _, code, sender = _SIGNAL_INFO.unpack(os.read(signals, _SIGNAL_INFO.size))
+        # The kernel gives a sender outside the container the id 0, and lets nobody forge it under this code.
+        if code == _SI_USER and sender == 0:
+            os._exit(128 + signal.SIGTERM)
