@@ -1,6 +1,7 @@
 """Root filesystems other than the host's."""
 
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -9,6 +10,10 @@ from pathlib import Path
 import pytest
 
 from moorage_server.errors import FailedPrecondition, NotFound
+from moorage_server.providers.base import MachineSpec
+from moorage_server.providers.choice import choose_provider
+from moorage_server.settings import Settings
+from tests.guest.box import Box
 
 
 @pytest.fixture
@@ -65,3 +70,23 @@ async def test_a_directory_under_usr_can_be_hidden(new_box):
     assert list(Path("/usr/share").iterdir())
     box = await new_box({"hidden_paths": ["/usr/share", "/usr/share/doc", "/usr/not-there", "/srv"]})
     assert await box.sh("ls -A /usr/share; ! ls /srv") == ""
+
+
+@pytest.mark.parametrize(
+    "place",
+    [{"home": "/usr/share"}, {"store": "file:///usr/share"}, {"database": "sqlite:////usr/share/moorage.db"}],
+)
+async def test_the_servers_own_data_is_hidden_unasked(installation, place):
+    provider = choose_provider(Settings(**place), installation)
+    box = Box(provider, await provider.start(MachineSpec(os.urandom(6).hex())))
+    try:
+        await box.guest.claim(1)
+        assert await box.sh("ls -A /usr/share") == ""
+    finally:
+        box.guest.close()
+        await provider.stop(box.machine.id)
+
+
+async def test_an_image_is_not_passed_over_for_the_hosts_programs(new_box):
+    with pytest.raises(FailedPrecondition, match="pulls no images"):
+        await new_box({"templates": {"default": {"image": "python:3.13"}}})

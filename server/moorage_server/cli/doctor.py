@@ -10,8 +10,8 @@ import click
 
 from moorage_server.cli.options import with_settings
 from moorage_server.errors import Failure
-from moorage_server.providers.base import Limit, Machine, MachineSpec
-from moorage_server.providers.local import LocalProvider
+from moorage_server.providers.base import Limit, Machine, MachineSpec, Provider
+from moorage_server.providers.choice import choose_provider
 from moorage_server.providers.settings import DEFAULT_TEMPLATE, ProviderSettings
 from moorage_server.sandbox.link import Command, Guest
 from moorage_server.settings import Settings
@@ -27,6 +27,10 @@ _DISK_CURE = (
     "A volume in the scratch_directory has a size only when the server is root and has loop devices and "
     "mkfs.ext4. Otherwise put the directory on a filesystem of its own, or under a quota."
 )
+_NODE_DISK_CURE = (
+    "The kubelet evicts a pod that has outgrown its volume on the node's disk, but no write fails. Set "
+    "kubernetes_volume to memory for a volume with a size."
+)
 _TRIAL = "echo ok > file && ! (echo no > protected/file) 2>/dev/null && read word < file && echo $word"
 
 
@@ -39,10 +43,10 @@ class Finding(NamedTuple):
 @click.command(context_settings={"max_content_width": 110})
 @with_settings(["home", *ProviderSettings.model_fields])
 def doctor(settings: Settings) -> None:
-    """Try a real sandbox of each template on this host, and name the cure for what is wrong.
+    """Try a real sandbox of each template, and name the cure for what is wrong.
 
     Exits with 1 if sandboxes cannot run. A limit that is not enforced is a warning, unless
-    require_limits is set.
+    require_limits is set. For the kubernetes provider, run it where the server runs.
     """
     # The launcher's own account of a failure, which callers of a server are not shown.
     logging.basicConfig(format="%(message)s")
@@ -60,20 +64,33 @@ async def _report(settings: ProviderSettings) -> bool:
 
 async def _examine(settings: ProviderSettings) -> AsyncIterator[Finding]:
     # An installation of its own, so that no server's reconciler stops these machines.
-    provider = LocalProvider(settings.model_copy(update={"require_limits": False}), secrets.token_hex())
+    provider = choose_provider(settings.model_copy(update={"require_limits": False}), secrets.token_hex())
+    try:
+        if settings.provider == "kubernetes":
+            await provider.open()
+            yield Finding(OK, "cluster", f"it admits the server's pods ({provider.location})")
+        async for finding in _try_templates(provider, settings):
+            yield finding
+    except Failure as failure:
+        yield Finding(FAILED, "isolation" if failure.reason == "NO_ISOLATION" else "cluster", failure.message)
+    finally:
+        await provider.close()
+
+
+async def _try_templates(provider: Provider, settings: ProviderSettings) -> AsyncIterator[Finding]:
     tried: Machine | None = None
     for number, template in enumerate({DEFAULT_TEMPLATE: None, **settings.templates}):
-        subject = f"template {template}"
+        subject, spec = f"template {template}", MachineSpec(str(number), template, read_only=(b"protected",))
         try:
-            machine = await provider.start(MachineSpec(str(number), template, read_only=(b"protected",)))
             try:
+                machine = await provider.start(spec)
                 output = await _run_trial(provider, machine)
             finally:
-                await provider.stop(machine.id)
+                # On Ctrl-C too, for no janitor knows this installation.
+                await provider.stop(spec.id)
         except Failure as failure:
             if failure.reason == "NO_ISOLATION":
-                yield Finding(FAILED, "isolation", failure.message)
-                return
+                raise
             yield Finding(FAILED, subject, failure.message)
             continue
         tried = machine
@@ -82,11 +99,13 @@ async def _examine(settings: ProviderSettings) -> AsyncIterator[Finding]:
         else:
             yield Finding(FAILED, subject, f"a shell line failed: {output.decode(errors='replace')!r}")
     if tried is not None:
+        if settings.provider == "kubernetes":
+            yield Finding(OK, "network", "a sandbox cannot connect to the server")
         for finding in _limits(tried, settings):
             yield finding
 
 
-async def _run_trial(provider: LocalProvider, machine: Machine) -> bytes:
+async def _run_trial(provider: Provider, machine: Machine) -> bytes:
     guest = Guest(lambda: provider.dial(machine.id))
     try:
         status = await guest.claim(1)
@@ -100,9 +119,10 @@ async def _run_trial(provider: LocalProvider, machine: Machine) -> bytes:
 
 def _limits(machine: Machine, settings: ProviderSettings) -> list[Finding]:
     verdict = FAILED if settings.require_limits else WARNING
+    disk_cure = _NODE_DISK_CURE if settings.provider == "kubernetes" else _DISK_CURE
     return [
         Finding(
-            verdict, f"{limit} limit", f"not enforced. {_DISK_CURE if limit is Limit.DISK else _CGROUP_CURE}"
+            verdict, f"{limit} limit", f"not enforced. {disk_cure if limit is Limit.DISK else _CGROUP_CURE}"
         )
         if limit in machine.unenforced
         else Finding(OK, f"{limit} limit", "enforced")

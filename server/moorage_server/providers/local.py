@@ -82,6 +82,12 @@ class LocalProvider:
     def _plan(self, spec: MachineSpec) -> Plan:
         settings = self._settings
         template = settings.template(spec.template)
+        if template.image and not template.root:
+            raise FailedPrecondition(
+                "TEMPLATE_UNUSABLE",
+                f"The template {spec.template!r} has an image but no root, and the local provider pulls no "
+                "images. Unpack it, and set the template's root.",
+            )
         return Plan(
             id=layout.check_machine_id(spec.id),
             cpu=spec.cpu,

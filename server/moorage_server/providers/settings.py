@@ -1,6 +1,8 @@
 """Settings of the providers, and the templates that the operator names."""
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator
 
 from moorage_server.errors import NotFound
 
@@ -13,6 +15,44 @@ def _absolute(path: str | None) -> str | None:
     return path
 
 
+class Toleration(BaseModel):
+    """As Kubernetes spells it."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    key: str | None = Field(default=None, description="The taint's key.")
+    operator: str | None = Field(default=None, description="Equal or Exists.")
+    value: str | None = Field(default=None, description="The taint's value.")
+    effect: str | None = Field(default=None, description="NoSchedule, PreferNoSchedule or NoExecute.")
+    tolerationSeconds: int | None = Field(default=None, description="How long NoExecute is tolerated.")
+
+
+class Placement(BaseModel):
+    """What passes through to a sandbox's pod."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    runtime_class: str | None = Field(default=None, description="A RuntimeClass, such as gVisor's or Kata's.")
+    priority_class: str | None = Field(default=None, description="A PriorityClass.")
+    node_selector: dict[str, str] = Field(default={}, description="Labels that the node must have.")
+    tolerations: list[Toleration] = Field(default=[], description="Taints that the node may have.")
+    labels: dict[str, str] = Field(default={}, description="Labels of the pod.")
+    annotations: dict[str, str] = Field(default={}, description="Annotations of the pod.")
+    image_pull_secrets: list[str] = Field(default=[], description="Secrets in the pod's namespace.")
+
+    def overlaid(self, other: "Placement") -> "Placement":
+        """Tables and lists are joined. Where both give a value, the other's holds."""
+        return Placement(
+            runtime_class=other.runtime_class or self.runtime_class,
+            priority_class=other.priority_class or self.priority_class,
+            node_selector=self.node_selector | other.node_selector,
+            tolerations=self.tolerations + other.tolerations,
+            labels=self.labels | other.labels,
+            annotations=self.annotations | other.annotations,
+            image_pull_secrets=self.image_pull_secrets + other.image_pull_secrets,
+        )
+
+
 class Template(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
@@ -20,6 +60,8 @@ class Template(BaseModel):
         default=None,
         description="A root filesystem or an unpacked OCI bundle. Without it, the host's /usr.",
     )
+    image: str | None = Field(default=None, description="A container image, for the kubernetes provider.")
+    pod: Placement = Field(default=Placement(), description="What its pods have beyond kubernetes_pod.")
     env: dict[str, str] = Field(default_factory=dict, description="Variables that every command gets.")
     cpu: float | None = Field(default=None, gt=0, description="CPUs of a sandbox that names no size.")
     memory_mb: int | None = Field(default=None, gt=0, description="Memory of a sandbox that names no size.")
@@ -29,6 +71,9 @@ class Template(BaseModel):
 
 
 class ProviderSettings(BaseModel):
+    provider: Literal["local", "kubernetes"] = Field(
+        default="local", description="Where sandboxes run: local (bubblewrap on this host) or kubernetes."
+    )
     templates: dict[str, Template] = Field(
         default_factory=dict,
         description="Templates by name. Unless it is named here, `default` is the host's /usr, read-only.",
@@ -60,8 +105,61 @@ class ProviderSettings(BaseModel):
         "Directories beyond it are scanned after every command.",
     )
     bubblewrap: str = Field(default="bwrap", description="The bubblewrap program: a name on PATH, or a path.")
+    kubernetes_namespace: str | None = Field(
+        default=None,
+        description="The namespace of sandboxes' pods. Without it, that of the server's account.",
+    )
+    kubernetes_guest_image: str | None = Field(
+        default=None,
+        validate_default=True,
+        description="The image that brings the guest to each pod, built from Containerfile.guest.",
+    )
+    kubernetes_pod: dict[str, object] = Field(
+        default_factory=dict,
+        description="For every pod: runtime_class, priority_class, node_selector, tolerations, labels, "
+        "annotations and image_pull_secrets.",
+    )
+    kubernetes_firewall: bool = Field(
+        default=False,
+        description="Close each pod's network with nftables, where the cluster enforces no NetworkPolicy. "
+        "The init container then needs NET_ADMIN.",
+    )
+    kubernetes_volume: Literal["memory", "disk"] = Field(
+        default="memory",
+        description="Where a pod's files are: memory (three quarters of the sandbox's), or the node's disk.",
+    )
+    kubernetes_cpu_request: float = Field(
+        default=0.1, gt=0, le=1, description="The share of a sandbox's CPU limit that its pod requests."
+    )
+    kubernetes_memory_request: float = Field(
+        default=1, gt=0, le=1, description="The share of a sandbox's memory limit that its pod requests."
+    )
+    kubernetes_gpu_resource: str = Field(
+        default="nvidia.com/gpu", description="What the cluster calls a GPU."
+    )
+    kubernetes_schedule_seconds: float = Field(
+        default=120, gt=0, description="How long a pod may wait for a node, as an autoscaler adds one."
+    )
+    kubernetes_start_seconds: float = Field(
+        default=600,
+        gt=0,
+        description="How long a pod that has a node may take to start, with its image's pull.",
+    )
 
     _check_paths = field_validator("scratch_directory", "runtime_directory", "cgroup_parent")(_absolute)
+
+    @field_validator("kubernetes_guest_image")
+    @classmethod
+    def _is_given_if_needed(cls, image: str | None, info: ValidationInfo) -> str | None:
+        if not image and info.data.get("provider") == "kubernetes":
+            raise ValueError("the kubernetes provider needs it")
+        return image
+
+    @field_validator("kubernetes_pod")
+    @classmethod
+    def _is_placement(cls, table: dict[str, object]) -> dict[str, object]:
+        Placement.model_validate(table)
+        return table
 
     def template(self, name: str) -> Template:
         known = {DEFAULT_TEMPLATE: Template(), **self.templates}

@@ -1,0 +1,210 @@
+"""The pod of one machine, and what its guest is told."""
+
+import hashlib
+import math
+import re
+import secrets
+
+from moorage_server.errors import FailedPrecondition
+from moorage_server.guest import codec
+from moorage_server.guest.confine.mounts import fixed_directories
+from moorage_server.guest.pod import layout
+from moorage_server.guest.protocol import WORKSPACE
+from moorage_server.providers.base import Limit, Machine, MachineSpec
+from moorage_server.providers.kubernetes.cluster import Object
+from moorage_server.providers.settings import Placement, ProviderSettings
+
+INSTALLATION = "moorage/installation"
+MACHINE = "moorage/machine"
+VERIFIED = "moorage/network-verified"
+COMPONENT = {"app.kubernetes.io/name": "moorage", "app.kubernetes.io/component": "sandbox"}
+"""What the chart's NetworkPolicy selects."""
+
+# The guest shares the container, and must not take from what the commands were promised.
+_GUEST_MEMORY_MB = 48
+# Killing commands frees no files, so files alone must never bring a machine to its memory limit.
+_MEMORY_SHARE_OF_FILES = 0.75
+# Above the ids of people and services, and below the largest that a plain tar header holds.
+_USER_IDS = range(100_000, 2_000_000)
+
+
+def pod_name(installation: str, machine_id: str) -> str:
+    digest = hashlib.sha256(f"{installation}/{machine_id}".encode()).hexdigest()
+    return "-".join([*re.findall("[a-z0-9]+", machine_id.lower()[:40]), digest[:10]])
+
+
+def secret_name(pod: Object) -> str:
+    return str(next(v["secret"]["secretName"] for v in pod["spec"]["volumes"] if v["name"] == "secret"))
+
+
+class Manifest:
+    def __init__(self, settings: ProviderSettings, installation: str, spec: MachineSpec) -> None:
+        self.name = pod_name(installation, spec.id)
+        self._settings = settings
+        self._installation = installation
+        self._spec = spec
+        self._template = settings.template(spec.template)
+        self._read_only = sorted(set(spec.read_only))
+        self._writable = None if spec.wholly_read_only else spec.write_prefix or b""
+        if self._template.image is None:
+            raise FailedPrecondition(
+                "TEMPLATE_UNUSABLE",
+                f"The template {spec.template!r} has no image, which the kubernetes provider needs: "
+                f"set templates.{spec.template}.image.",
+            )
+        if self.machine.unenforced and settings.require_limits:
+            raise FailedPrecondition(
+                "LIMITS_NOT_ENFORCED",
+                "A volume on the node's disk has no size that writes run into, and require_limits is set. "
+                "Set kubernetes_volume to memory.",
+            )
+
+    @property
+    def machine(self) -> Machine:
+        spec = self._spec
+        if self._settings.kubernetes_volume == "disk":
+            return Machine(spec.id, (Limit.DISK,), spec.disk_mb)
+        return Machine(spec.id, (), max(min(spec.disk_mb, int(spec.memory_mb * _MEMORY_SHARE_OF_FILES)), 1))
+
+    def configuration(self) -> bytes:
+        return codec.encode(
+            {
+                # A node counts processes and inotify watches by user, across all its pods.
+                "user_id": secrets.choice(_USER_IDS),
+                "max_processes": self._spec.max_processes,
+                "read_only": self._read_only,
+                "writable": self._writable,
+                "proxy": self._spec.proxy,
+                "max_watches": self._settings.max_watched_directories,
+                "environment": self._template.env,
+                "firewall": self._settings.kubernetes_firewall,
+            }
+        )
+
+    def pod(self) -> Object:
+        settings = self._settings
+        placement = Placement.model_validate(settings.kubernetes_pod).overlaid(self._template.pod)
+        medium = {"medium": "Memory"} if settings.kubernetes_volume == "memory" else {}
+        return {
+            "metadata": {
+                "name": self.name,
+                "labels": placement.labels | COMPONENT | {INSTALLATION: self._installation},
+                "annotations": placement.annotations | {MACHINE: self._spec.id},
+            },
+            "spec": {
+                "restartPolicy": "Never",
+                "terminationGracePeriodSeconds": 5,
+                "automountServiceAccountToken": False,
+                "enableServiceLinks": False,
+                "hostname": "sandbox",
+                # Look-ups fail at once, and do not name the cluster's resolver.
+                "dnsPolicy": "None",
+                "dnsConfig": {"nameservers": ["127.0.0.1"]},
+                "securityContext": {"seccompProfile": {"type": "RuntimeDefault"}},
+                "runtimeClassName": placement.runtime_class,
+                "priorityClassName": placement.priority_class,
+                "nodeSelector": placement.node_selector,
+                "tolerations": [entry.model_dump() for entry in placement.tolerations],
+                "imagePullSecrets": [{"name": name} for name in placement.image_pull_secrets],
+                "initContainers": [self._preparation()],
+                "containers": [self._sandbox()],
+                "volumes": [
+                    {"name": "own", "emptyDir": {}},
+                    {"name": "files", "emptyDir": {"sizeLimit": f"{self.machine.disk_mb}Mi", **medium}},
+                    {
+                        "name": "secret",
+                        # Never the name of an earlier pod's, which the cluster may be about to delete.
+                        "secret": {"secretName": f"{self.name}-{secrets.token_hex(4)}", "defaultMode": 0o400},
+                    },
+                ],
+            },
+        }
+
+    def _preparation(self) -> Object:
+        firewall = ["NET_ADMIN"] if self._settings.kubernetes_firewall else []
+        return self._container(["CHOWN", *firewall], {}) | {
+            "name": "prepare",
+            "image": self._settings.kubernetes_guest_image,
+            "command": layout.command(layout.IMAGE_RUNTIME, "prepare"),
+            "volumeMounts": _private_mounts(read_only=False),
+        }
+
+    def _sandbox(self) -> Object:
+        gpus = {self._settings.kubernetes_gpu_resource: str(self._spec.gpus)} if self._spec.gpus else {}
+        # The guest gives up all but DAC_OVERRIDE, and root, before it listens to anyone.
+        return self._container(["DAC_OVERRIDE", "SETGID", "SETPCAP", "SETUID"], gpus) | {
+            "name": "sandbox",
+            "image": self._template.image,
+            "command": layout.command(layout.RUNTIME, "main"),
+            "workingDir": "/",
+            # CUDA images ask NVIDIA's runtime for every GPU of the node, whatever the pod was granted.
+            "env": [] if gpus else [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"}],
+            "ports": [{"name": "guest", "containerPort": layout.PORT}],
+            # In its usual place, it is a file on the node's disk that every user may fill.
+            "terminationMessagePath": layout.TERMINATION_LOG,
+            "volumeMounts": [
+                *_private_mounts(read_only=True),
+                *(_mount("own", f"/etc/{name}", name, read_only=True) for name in layout.ACCOUNT_FILES),
+                *(_mount("files", place, part) for part, place in layout.SCRATCH.items()),
+                *self._workspace_mounts(),
+            ],
+        }
+
+    def _container(self, capabilities: list[str], devices: dict[str, str]) -> Object:
+        settings, spec = self._settings, self._spec
+
+        def resources(cpu_share: float, memory_share: float) -> dict[str, str]:
+            memory_mb = math.ceil((spec.memory_mb + _GUEST_MEMORY_MB) * memory_share)
+            return {
+                "cpu": f"{math.ceil(spec.cpu * cpu_share * 1000)}m",
+                "memory": f"{memory_mb}Mi",
+                **devices,
+            }
+
+        return {
+            "resources": {
+                "limits": resources(1, 1),
+                "requests": resources(settings.kubernetes_cpu_request, settings.kubernetes_memory_request),
+            },
+            "securityContext": {
+                "runAsUser": 0,
+                "runAsGroup": 0,
+                "allowPrivilegeEscalation": False,
+                "readOnlyRootFilesystem": True,
+                "capabilities": {"drop": ["ALL"], "add": capabilities},
+            },
+            "terminationMessagePolicy": "FallbackToLogsOnError",
+        }
+
+    def _workspace_mounts(self) -> list[Object]:
+        writable = self._writable
+        is_read_only = {b"": writable != b""}
+        # A read-only subtree outranks a write prefix inside it.
+        if writable and not any((writable + b"/").startswith(path + b"/") for path in self._read_only):
+            is_read_only[writable] = False
+        is_read_only |= dict.fromkeys(self._read_only, True)
+        mounts = [_subtree(WORKSPACE, path, read_only) for path, read_only in sorted(is_read_only.items())]
+        # The kernel refuses to move a directory that is a mount point anywhere in the container. These
+        # mounts are out of the commands' sight, so files still move in and out of them without EXDEV.
+        if pins := [
+            path for path in fixed_directories(self._read_only, writable) if path not in is_read_only
+        ]:
+            mounts += [_subtree(layout.PINS, path, read_only=True) for path in (b"", *pins)]
+        return mounts
+
+
+def _private_mounts(read_only: bool) -> list[Object]:
+    return [
+        _mount("own", layout.OWN, read_only=read_only),
+        _mount("secret", layout.SECRET, read_only=True),
+        _mount("files", layout.VOLUME),
+    ]
+
+
+def _subtree(place: str, path: bytes, read_only: bool) -> Object:
+    suffix = f"/{path.decode()}" if path else ""
+    return _mount("files", place + suffix, "workspace" + suffix, read_only=read_only)
+
+
+def _mount(volume: str, place: str, part: str = "", *, read_only: bool = False) -> Object:
+    return {"name": volume, "mountPath": place, "subPath": part, "readOnly": read_only}

@@ -1,0 +1,110 @@
+"""What a pod's status says of its machine."""
+
+import logging
+
+from moorage_server.errors import FailedPrecondition, Failure
+from moorage_server.providers.base import MachineState
+from moorage_server.providers.kubernetes.cluster import Object
+
+log = logging.getLogger(__name__)
+
+_IMAGE_FAULTS = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
+_CONTAINER_FAULTS = ("CreateContainerError", "RunContainerError")
+_NODE_LOSSES = ("DeletionByTaintManager", "DeletionByPodGC")
+_MAX_QUOTED = 600
+
+
+def _condition(pod: Object, kind: str) -> Object:
+    return next((entry for entry in pod["status"].get("conditions", ()) if entry["type"] == kind), {})
+
+
+def _containers(pod: Object) -> list[Object]:
+    return [*pod["status"].get("initContainerStatuses", ()), *pod["status"].get("containerStatuses", ())]
+
+
+def _failed_container(pod: Object) -> Object:
+    endings = (container["state"].get("terminated") for container in _containers(pod))
+    return next((ending for ending in endings if ending and ending["exitCode"]), {})
+
+
+def _is_out_of_touch(pod: Object) -> bool:
+    """A kubelet changes both conditions. The control plane, when it misses the node, changes only one."""
+    ready = _condition(pod, "Ready")
+    return (
+        ready.get("status") == "False"
+        and ready.get("reason") != "ReadinessGatesNotReady"
+        and _condition(pod, "ContainersReady").get("status") == "True"
+    )
+
+
+def state_of(pod: Object | None) -> MachineState:
+    if pod is None:
+        return MachineState.DEAD
+    disruption = _condition(pod, "DisruptionTarget")
+    if disruption.get("status") == "True":
+        is_lost = disruption.get("reason") in _NODE_LOSSES and _is_out_of_touch(pod)
+        return MachineState.NODE_LOST if is_lost else MachineState.EVICTED
+    if pod["status"].get("reason") == "Evicted":
+        return MachineState.EVICTED
+    if failed := _failed_container(pod):
+        return MachineState.OUT_OF_MEMORY if failed.get("reason") == "OOMKilled" else MachineState.DEAD
+    if "deletionTimestamp" in pod["metadata"] or pod["status"].get("phase") in ("Succeeded", "Failed"):
+        return MachineState.DEAD
+    return MachineState.NODE_LOST if _is_out_of_touch(pod) else MachineState.RUNNING
+
+
+def start_failure(pod: Object | None) -> Failure | None:
+    """Why the pod will never serve, if that is known."""
+    if pod is None:
+        return FailedPrecondition("SANDBOX_START_FAILED", "The sandbox's pod was deleted as it started.")
+    for container in _containers(pod):
+        waiting = container["state"].get("waiting", {})
+        if waiting.get("reason") in _IMAGE_FAULTS:
+            setting = "kubernetes_guest_image" if container["name"] == "prepare" else "the template's image"
+            return FailedPrecondition(
+                "IMAGE_PULL_FAILED",
+                f"The image {container['image']!r} cannot be pulled. Check {setting} and the "
+                f"image_pull_secrets. The node says: {waiting.get('message', '')[:_MAX_QUOTED]}",
+            )
+        if waiting.get("reason") in _CONTAINER_FAULTS:
+            return _did_not_start(pod, waiting)
+    if (state := state_of(pod)) is MachineState.RUNNING:
+        return None
+    if state in (MachineState.EVICTED, MachineState.NODE_LOST):
+        what = "was evicted" if state is MachineState.EVICTED else "lost its node"
+        return FailedPrecondition(state.name, f"The sandbox's pod {what} as it started.")
+    return _did_not_start(pod, _failed_container(pod) or pod["status"])
+
+
+def _did_not_start(pod: Object, cause: Object) -> Failure:
+    # The message may name paths of the node.
+    log.error("The pod %s did not start: %r", pod["metadata"]["name"], cause.get("message", ""))
+    return FailedPrecondition(
+        "SANDBOX_START_FAILED",
+        f"The sandbox's pod did not start ({cause.get('reason', 'it was deleted')}). The server's log and "
+        "`moorage doctor` say why.",
+    )
+
+
+def is_scheduled(pod: Object) -> bool:
+    return bool(pod["spec"].get("nodeName"))
+
+
+def overdue(pod: Object, seconds: float) -> Failure:
+    if not is_scheduled(pod):
+        why = _condition(pod, "PodScheduled").get("message", "nothing")[:_MAX_QUOTED]
+        return FailedPrecondition(
+            "POD_UNSCHEDULABLE",
+            f"No node took the sandbox's pod in {seconds:g} s (kubernetes_schedule_seconds). "
+            f"The scheduler says: {why}",
+        )
+    where = (
+        "It runs, but the server cannot reach it: the server needs a route to pods, and a NetworkPolicy "
+        "that lets it in."
+        if pod["status"].get("phase") == "Running"
+        else "The events of its namespace say what the node was waiting for."
+    )
+    return FailedPrecondition(
+        "POD_START_TIMED_OUT",
+        f"The sandbox's pod did not answer in {seconds:g} s (kubernetes_start_seconds). {where}",
+    )
