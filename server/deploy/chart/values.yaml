@@ -1,0 +1,46 @@
+# The two images that server/deploy/Containerfile.* make, in a registry that the nodes can pull from.
+image: ""
+guestImage: ""
+imagePullSecrets: []
+
+# The store, as s3://BUCKET/PREFIX.
+store: ""
+
+# A Secret in the release's namespace. Its keys become the server's variables: MOORAGE_DATABASE,
+# MOORAGE_TOKEN and, unless the service account brings them, AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.
+secret: moorage
+
+# A Secret of type kubernetes.io/tls. With it the server takes only TLS, and follows renewals.
+tlsSecret: ""
+
+# Any setting of the server, by its name. A secret one belongs in the Secret.
+settings:
+  # What all sandboxes together may hold.
+  budget_cpu: 64
+  budget_memory_mb: 65536
+  templates:
+    default:
+      image: python:3.13-slim
+
+# Further variables, such as AWS_ENDPOINT_URL and AWS_DEFAULT_REGION.
+env: {}
+
+sandboxes:
+  # Sandboxes get a namespace of their own, because whoever may make pods in one can read its Secrets.
+  # Without a name here it is RELEASE-sandboxes.
+  namespace: ""
+  createNamespace: true
+  # Close each pod's network with nftables too. A cluster that enforces no NetworkPolicy needs this.
+  firewall: false
+
+replicas: 2
+resources:
+  requests:
+    cpu: 500m
+    memory: 512Mi
+  limits:
+    memory: 2Gi
+serviceAccountAnnotations: {}
+podAnnotations: {}
+nodeSelector: {}
+tolerations: []
