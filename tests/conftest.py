@@ -16,10 +16,32 @@ from tests.support.machines import stop_machines
 from tests.support.server import Server
 from tests.support.services import Postgres, SeaweedFS
 
-BACKENDS = ["embedded", "cloud"]
+# `make test-kubernetes` sets this. Every server then starts its sandboxes in the cluster of KUBECONFIG.
+ON_KUBERNETES = os.environ.get("TEST_PROVIDER") == "kubernetes"
+BACKENDS = ["cloud"] if ON_KUBERNETES else ["embedded", "cloud"]
+collect_ignore = [] if ON_KUBERNETES else ["kubernetes"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_sessionfinish(session):
+    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+    if ON_KUBERNETES and reporter.stats.get("skipped"):
+        reporter.write_line("A test of the cluster was skipped, which counts as a failure.", red=True)
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+
+@pytest.fixture(scope="session")
+def release(tmp_path_factory):
+    """The chart's release in which sandboxes start, or None if they start on this host."""
+    if not ON_KUBERNETES:
+        yield None
+        return
+    from tests.kubernetes.cluster import Release
+
+    with Release(tmp_path_factory.mktemp("release")) as release:
+        yield release
 
 
 @pytest.fixture(scope="session")
@@ -38,11 +60,11 @@ def postgres():
 
 
 @pytest.fixture(params=BACKENDS)
-def backend(request, tmp_path_factory):
+def backend(request, release, tmp_path_factory):
     """A fresh store and database. For one kind only: parametrize("backend", ["cloud"], indirect=True)."""
     if request.param == "embedded":
         return Backend.embedded(tmp_path_factory.mktemp("backend"))
-    return Backend.cloud(request.getfixturevalue("s3"), request.getfixturevalue("postgres"))
+    return Backend.cloud(request.getfixturevalue("s3"), request.getfixturevalue("postgres"), release)
 
 
 @pytest.fixture
@@ -88,9 +110,15 @@ def embedded_server(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def cloud_server(s3, postgres, tmp_path_factory):
-    with _servers(Backend.cloud(s3, postgres), tmp_path_factory.mktemp("home")) as start:
-        yield start(budget_memory_mb=1_000_000)
+def cloud_server(s3, postgres, release, tmp_path_factory):
+    with _servers(Backend.cloud(s3, postgres, release), tmp_path_factory.mktemp("home")) as start:
+        settings = {"budget_memory_mb": 1_000_000}
+        if ON_KUBERNETES:
+            settings |= {"warm_pools": [{"template": "busybox", "count": 1}], "cleanup_interval_seconds": 2}
+        server = start(**settings)
+        if ON_KUBERNETES:
+            server.replica = start(**settings)
+        yield server
 
 
 @pytest.fixture(params=BACKENDS)
@@ -117,6 +145,11 @@ def ws(client, name):
 
 
 @pytest.fixture
-def box(ws):
-    with ws.sandbox() as box:
-        yield box
+def box(server, client, ws):
+    if server.replica is None:
+        with ws.sandbox() as box:
+            yield box
+        return
+    # One replica drives the machine, and the test talks to the other.
+    with server.replica.client() as other, other.workspace(ws.name).sandbox() as box:
+        yield client.sandbox(box.id)

@@ -8,9 +8,10 @@ from types import SimpleNamespace
 import pytest
 
 import moorage
+from tests.conftest import BACKENDS
 from tests.support.web import CREDENTIAL, HOST, Web, make_certificate
 
-pytestmark = pytest.mark.parametrize("backend", ["embedded"], indirect=True)
+pytestmark = pytest.mark.parametrize("backend", BACKENDS[:1], indirect=True)
 
 
 @pytest.fixture

@@ -12,14 +12,16 @@ class Backend:
     store: str
     database: str
     s3: SeaweedFS | None = None
+    release: object = None
+    """The chart's release in which its sandboxes start, if not on this host."""
 
     @classmethod
     def embedded(cls, directory):
         return cls(f"file://{directory}/store", f"sqlite:///{directory}/moorage.db")
 
     @classmethod
-    def cloud(cls, s3, postgres):
-        return cls(f"s3://{s3.bucket}/{secrets.token_hex(6)}", postgres.create_database(), s3)
+    def cloud(cls, s3, postgres, release=None):
+        return cls(f"s3://{s3.bucket}/{secrets.token_hex(6)}", postgres.create_database(), s3, release)
 
     def read_object(self, key):
         """The object's bytes, or None, read as an outsider would: without Moorage or fsspec."""

@@ -6,7 +6,7 @@ import threading
 
 from moorage_server.db.database import Database
 from moorage_server.db.migrate import migrate
-from moorage_server.providers.local import LocalProvider
+from moorage_server.providers.choice import choose_provider
 from moorage_server.providers.settings import ProviderSettings
 
 
@@ -17,7 +17,9 @@ async def provider_of(backend):
         installation = await database.write(migrate)
     finally:
         await database.close()
-    provider = LocalProvider(ProviderSettings(), installation)
+    provider = choose_provider(
+        ProviderSettings(**backend.release.settings if backend.release else {}), installation
+    )
     try:
         yield provider
     finally:

@@ -13,10 +13,18 @@ from tests.support.waiting import wait_until
 TOKEN = "test-token"
 
 
+def as_variables(settings):
+    return {
+        f"MOORAGE_{name.upper()}": value if isinstance(value, str) else json.dumps(value)
+        for name, value in settings.items()
+    }
+
+
 class Server:
     """`settings` are the server's own, by name. `wrapper` is a program to run it under."""
 
     token = TOKEN
+    replica = None
     metadata = (("authorization", f"Bearer {TOKEN}"),)
 
     def __init__(self, backend, home, *, env=None, wrapper=(), **settings):
@@ -26,6 +34,9 @@ class Server:
         self.address = f"127.0.0.1:{self.port}"
         self.log = home / f"server-{self.port}.log"
         self._wrapper = list(wrapper)
+        if backend.release:
+            settings = backend.release.settings | settings
+            env = {"KUBECONFIG": str(backend.release.kubeconfig)} | (env or {})
         settings = {
             "home": str(home),
             "listen": self.address,
@@ -33,10 +44,7 @@ class Server:
             "store": backend.store,
             "database": backend.database,
         } | settings
-        self._env = (env or {}) | {
-            f"MOORAGE_{name.upper()}": value if isinstance(value, str) else json.dumps(value)
-            for name, value in settings.items()
-        }
+        self._env = (env or {}) | as_variables(settings)
         self.start()
 
     @property

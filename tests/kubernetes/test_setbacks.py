@@ -1,0 +1,128 @@
+"""What users see when a cluster does what clusters do. Two replicas serve them."""
+
+import asyncio
+import os
+import subprocess
+import sys
+
+import pytest
+from lightkube.resources.core_v1 import Node, Pod
+
+import moorage
+from moorage_server.errors import FailedPrecondition
+from moorage_server.providers.base import MachineSpec
+from tests.kubernetes import nodes
+from tests.support.machines import with_provider
+from tests.support.server import as_variables
+from tests.support.waiting import wait_until
+
+TREE = "find . ~ -mindepth 1 ! -type d -printf '%p %y %m %s %T@ %l\\n' | sort; sha256sum big; git fsck 2>&1"
+
+
+def pod_of(release, box):
+    routes = box.run("cat /proc/net/fib_trie").stdout.decode().split()
+    [pod] = [pod for pod in release.pods() if pod.status.podIP in routes and not pod.spec.hostNetwork]
+    return pod
+
+
+def start_waiting(box):
+    started = box.start("echo up; sleep 600")
+    started.poll(wait=60)
+    return started
+
+
+def loss_of(box, started):
+    with pytest.raises(moorage.ExecError) as lost:
+        started.wait()
+    assert (lost.value.result.end, lost.value.result.commit_state) == ("sandbox_dead", "lost")
+    return box.info().lease.reason, lost.value.result.detail.partition(",")[0]
+
+
+def test_a_workspace_whose_pod_is_destroyed_carries_on_whole_on_the_other_node(release, ws, box):
+    ws.write("from-api", b"x")
+    made = box.run(
+        "set -e; head -c 9000000 /dev/urandom > big; ln -s big link; echo y > ~/note; git init -q; git add .;"
+        "git -c user.name=A -c user.email=a@example.org commit -qm First; echo z > locked; chmod 000 locked"
+    )
+    assert made.exit_code == 0, made.stderr
+    before, pod, started = box.run(TREE).stdout, pod_of(release, box), start_waiting(box)
+    with nodes.cordoned(release, pod.spec.nodeName):
+        release.admin.delete(Pod, pod.metadata.name, grace_period=0)
+        assert loss_of(box, started) == ("MACHINE_DIED", "the machine died")
+        after = box.run(TREE)
+    assert (after.stdout, after.machine_replaced) == (before, True)
+    assert pod_of(release, box).spec.nodeName != pod.spec.nodeName
+
+
+def test_an_eviction_is_named(release, box):
+    name, started = pod_of(release, box).metadata.name, start_waiting(box)
+    release.admin.create(Pod.Eviction.from_dict({"metadata": {"name": name}}), name)
+    assert loss_of(box, started) == ("EVICTED", "the machine was evicted")
+    assert box.run("true").machine_replaced
+
+
+def test_an_image_that_cannot_be_pulled_is_named_and_holds_nothing(client, ws):
+    with pytest.raises(moorage.FailedPreconditionError, match="the template's image") as failure:
+        ws.sandbox(template="unpublished")
+    assert failure.value.reason == "IMAGE_PULL_FAILED"
+    wait_until(lambda: not client.lease(failure.value.metadata["lease_id"]).info().holds_capacity)
+
+
+def test_a_pod_without_a_lease_is_removed_and_another_installations_is_not(server, release, box):
+    stranger = {"name": "stranger", "labels": {"moorage/installation": "another"}}
+    idle = {"nodeSelector": {"no": "such"}, "containers": [{"name": "idle", "image": "unused"}]}
+    release.admin.create(
+        Pod.from_dict({"metadata": stranger | {"annotations": {"moorage/machine": "x"}}, "spec": idle})
+    )
+
+    async def start_unasked(provider):
+        await asyncio.wait_for(provider.start(MachineSpec("orphan", gpus=1000)), 60)
+
+    with pytest.raises(FailedPrecondition, match="deleted as it started"):
+        with_provider(server.backend, start_unasked)
+    assert release.find(Pod, "stranger")
+    assert not box.run("true").machine_replaced
+
+
+def test_a_warm_pod_serves_one_sandbox(release, client, ws):
+    used = []
+    for _ in range(2):
+        wait_until(lambda: client.budget().warm_machines == 1, "the pool to fill")
+        waiting = {pod.metadata.name for pod in release.pods()}
+        with ws.sandbox(template="busybox") as box:
+            assert box.run("ls /tmp; touch /tmp/used").stdout == b""
+            used.append(pod_of(release, box).metadata.name)
+        assert used[-1] in waiting
+    assert used[0] != used[1]
+
+
+def test_doctor_tries_each_template_in_the_cluster(release):
+    settings = release.settings | {
+        "templates": {name: release.settings["templates"][name] for name in ("busybox", "unpublished")}
+    }
+    report = subprocess.run(
+        [os.path.join(os.path.dirname(sys.executable), "moorage"), "doctor"],
+        env=os.environ | as_variables(settings) | {"KUBECONFIG": str(release.kubeconfig)},
+        capture_output=True,
+        text=True,
+    )
+    verdicts = {line[8:].partition(":")[0]: line[:8].strip() for line in report.stdout.splitlines()}
+    assert report.returncode == 1
+    assert verdicts == {
+        "cluster": "ok",
+        "template default": "failed",
+        "template busybox": "ok",
+        "template unpublished": "failed",
+        **dict.fromkeys(("network", "cpu limit", "memory limit", "processes limit", "disk limit"), "ok"),
+    }, report
+
+
+def test_a_lost_node_is_named_and_the_sandbox_moves(release, ws, box):
+    box.run("echo kept > f")
+    node, started = pod_of(release, box).spec.nodeName, start_waiting(box)
+    wait_until(lambda: pod_of(release, box).status.phase == "Running", "the node to report the pod")
+    with nodes.cut_off(release, node):
+        assert loss_of(box, started) == ("NODE_LOST", "the machine lost its node")
+        assert box.run("cat f").stdout == b"kept\n"
+        assert pod_of(release, box).spec.nodeName != node
+    wait_until(lambda: not release.admin.get(Node, node).spec.taints, "the node to return")
