@@ -85,15 +85,19 @@ def test_replicas_share_a_pool_and_leave_none_of_it_behind(start_server, backend
     first = start_server(**settings)
     with first.client() as client:
         until_warm(client, 2)
+    of_the_first = set(list_machines(backend))
     second = start_server(**settings)
     with second.client() as client:
         with client.workspace("w").sandbox() as box:
             assert (box.run("true").exit_code, leased(backend)) == (0, [])
-        until_warm(client, 2)
-        before = set(list_machines(backend))
-        with_provider(backend, lambda provider: provider.stop(min(before)))
         first.kill()
-        wait_until(lambda: len(now := set(list_machines(backend))) == 2 and min(before) not in now)
+        wait_until(
+            lambda: of_the_first.isdisjoint(list_machines(backend)), "the dead replica's to be stopped"
+        )
+        until_warm(client, 2)
+        victim = min(list_machines(backend))
+        with_provider(backend, lambda provider: provider.stop(victim))
+        wait_until(lambda: len(set(list_machines(backend)) - {victim}) == 2, "a dead one to be replaced")
         until_warm(client, 2)
     second.stop()
     assert list_machines(backend) == []

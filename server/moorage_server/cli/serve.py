@@ -1,5 +1,6 @@
 """`moorage serve`."""
 
+import gc
 import os
 import resource
 import sys
@@ -29,9 +30,12 @@ def serve(settings: Settings) -> None:
     most_descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_descriptors, most_descriptors))  # several a sandbox
     logs.configure(settings)
+    # A large commit makes millions of objects and no cycles, and each collection stops every call.
+    gc.set_threshold(50_000)
 
     import uvloop
 
     from moorage_server.app import run_server
 
+    gc.freeze()
     uvloop.run(run_server(settings))

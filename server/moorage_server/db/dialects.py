@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import logging
 import sqlite3
 import zlib
@@ -9,7 +10,17 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import URL, Connection, Engine, create_engine, event, func, make_url, select
+from sqlalchemy import (
+    URL,
+    Connection,
+    Engine,
+    Executable,
+    create_engine,
+    event,
+    literal_column,
+    make_url,
+    text,
+)
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import ArgumentError, DBAPIError
 from sqlmodel import Session, SQLModel
@@ -21,6 +32,8 @@ from moorage_server.identity import new_id
 log = logging.getLogger(__name__)
 
 _CHANNEL = "moorage"
+_NOTIFY = text(f"SELECT pg_notify('{_CHANNEL}', notice) FROM unnest(CAST(:notices AS text[])) AS notice")
+_LOCK = text("SELECT pg_advisory_xact_lock(CAST(:number AS bigint))")
 _SQLITE_POLL_SECONDS = 0.2
 _POSTGRES_CONFLICTS = {"40001", "40P01"}  # serialization failure, deadlock
 
@@ -99,9 +112,8 @@ class Postgres:
         return engine
 
     def announce(self, session: Session, topics: Iterable[str]) -> None:
-        notices = [func.pg_notify(_CHANNEL, f"{self._sender} {topic}") for topic in topics]
-        for start in range(0, len(notices), 500):  # Postgres bounds the width of a select list
-            session.connection().execute(select(*notices[start : start + 500]))
+        if notices := [f"{self._sender} {topic}" for topic in topics]:
+            session.connection().execute(_NOTIFY, {"notices": notices})
 
     async def listen(self, signals: Signals) -> None:
         import psycopg  # here, so that a server on SQLite does not pay for the import
@@ -148,7 +160,19 @@ def insert(session: Session, table: type[SQLModel]) -> postgresql.Insert | sqlit
     return postgresql.insert(table) if _is_postgres(session) else sqlite.insert(table)
 
 
+def insert_if_absent(session: Session, table: type[SQLModel], **values: object) -> bool:
+    """Gives whether it was."""
+    statement = _insert_if_absent(_is_postgres(session), table)
+    return session.connection().execute(statement, values).first() is not None
+
+
+@functools.cache
+def _insert_if_absent(is_postgres: bool, table: type[SQLModel]) -> Executable:
+    statement = postgresql.insert(table) if is_postgres else sqlite.insert(table)
+    return statement.on_conflict_do_nothing().returning(literal_column("1"))
+
+
 def lock(session: Session, name: str) -> None:
     """Hold a named lock until this write transaction ends. On SQLite every writer is alone already."""
     if _is_postgres(session):
-        session.connection().execute(select(func.pg_advisory_xact_lock(zlib.crc32(name.encode()))))
+        session.connection().execute(_LOCK, {"number": zlib.crc32(name.encode())})

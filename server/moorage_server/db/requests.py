@@ -6,15 +6,19 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self, TypeVar, cast
 
-from sqlmodel import Session, col, delete
+from sqlalchemy import bindparam
+from sqlmodel import Session, col, delete, select, update
 
-from moorage_server.db.dialects import insert
+from moorage_server.db.dialects import insert_if_absent
 from moorage_server.db.tables.core import RequestRow
 from moorage_server.errors import InvalidArgument
 from moorage_server.identity import check_chosen_id
 
 T = TypeVar("T")
 KEPT_SECONDS = 24 * 3600
+_IS_NAMED = (col(RequestRow.tenant) == bindparam("owner")) & (col(RequestRow.id) == bindparam("request"))
+_RECALL = select(RequestRow.fingerprint, RequestRow.result).where(_IS_NAMED)
+_REMEMBER = update(RequestRow).where(_IS_NAMED)
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,7 +38,7 @@ class Request:
 
 def recall(session: Session, request: Request | None) -> Any:
     """The result of the request if it was carried out, otherwise None."""
-    if request is None or (row := session.get(RequestRow, (request.tenant, request.id))) is None:
+    if request is None or (row := session.connection().execute(_RECALL, _key(request)).first()) is None:
         return None
     if row.fingerprint != request.fingerprint:
         raise InvalidArgument("REQUEST_ID_REUSED", f"request id {request.id!r} was used for another request")
@@ -46,14 +50,22 @@ def once(session: Session, request: Request | None, mutate: Callable[[], T]) -> 
     if request is None:
         return mutate()
     # Inserting first makes a concurrent retry wait for this transaction.
-    claim = insert(session, RequestRow).values(
-        tenant=request.tenant, id=request.id, fingerprint=request.fingerprint, created_at=time.time()
-    )
-    if session.exec(claim.on_conflict_do_nothing().returning(col(RequestRow.id))).first() is None:
+    if not insert_if_absent(
+        session,
+        RequestRow,
+        tenant=request.tenant,
+        id=request.id,
+        fingerprint=request.fingerprint,
+        created_at=time.time(),
+    ):
         return cast(T, recall(session, request))
     result = mutate()
-    session.get_one(RequestRow, (request.tenant, request.id)).result = result
+    session.connection().execute(_REMEMBER, _key(request) | {"result": result})
     return result
+
+
+def _key(request: Request) -> dict[str, Any]:
+    return {"owner": request.tenant, "request": request.id}
 
 
 def forget_old_requests(session: Session, now: float) -> None:

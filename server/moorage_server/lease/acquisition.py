@@ -4,19 +4,28 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from sqlmodel import Session, select
+from sqlalchemy import bindparam
+from sqlmodel import Session, col, select
 
 from moorage_server.db.tables.sandbox import LeaseRow, LeaseState
+from moorage_server.db.tables.workspace import WorkspaceRow
 from moorage_server.errors import AlreadyExists, InvalidArgument, NotFound
 from moorage_server.identity import Caller, check_chosen_id, new_id
 from moorage_server.lease.admission import size_of
 from moorage_server.sandbox import lifecycle
 from moorage_server.sandbox.size import Size
 from moorage_server.sandbox.spec import SandboxSpec, check_labels
-from moorage_server.workspace.catalog import heads
 
 MAX_TTL_SECONDS = 30 * 86400
 _OUR_IDS = re.compile(r"(sb|lease)-[0-9a-f]{20}")
+_IS_LIVE = select(WorkspaceRow.id).where(
+    WorkspaceRow.id == bindparam("workspace"), col(WorkspaceRow.deleted_at).is_(None)
+)
+_ACTIVE = (
+    select(LeaseRow)
+    .where(LeaseRow.tenant == bindparam("tenant"), LeaseRow.active_key == bindparam("key"))
+    .with_for_update()
+)
 
 
 @dataclass(frozen=True)
@@ -53,8 +62,7 @@ def check_ttl(ttl: float | None) -> None:
 def active_lease(session: Session, caller: Caller, key: str) -> LeaseRow | None:
     if not key:
         return None
-    query = select(LeaseRow).where(LeaseRow.tenant == caller.tenant, LeaseRow.active_key == key)
-    return session.exec(query.with_for_update()).first()
+    return session.exec(_ACTIVE, params={"tenant": caller.tenant, "key": key}).first()
 
 
 def create_lease(
@@ -66,7 +74,7 @@ def create_lease(
     ttl: float,
     now: float,
 ) -> LeaseRow:
-    if not heads(session, [workspace_id]):
+    if not session.exec(_IS_LIVE, params={"workspace": workspace_id}).first():
         raise NotFound("WORKSPACE_NOT_FOUND", f"workspace {request.spec.workspace!r} was just deleted")
     lease = LeaseRow(
         id=new_id("lease"),

@@ -16,6 +16,26 @@ from moorage_server.observe import metrics
 from moorage_server.sandbox.lifecycle import HAS_MACHINE, move
 from moorage_server.sandbox.size import Size
 
+# Built once, because every new sandbox waits for them.
+_BUDGETS = select(BudgetRow.tenant, BudgetRow.cpu, BudgetRow.memory_mb)
+_HELD = (
+    select(
+        LeaseRow.tenant,
+        func.sum(LeaseRow.held_cpu),
+        func.sum(LeaseRow.held_memory_mb),
+        func.sum(LeaseRow.held_gpus),
+    )
+    .where(HAS_MACHINE)
+    .group_by(LeaseRow.tenant)
+)
+# A lease whose last machine is still stopping joins in when it has stopped.
+_QUEUE = (
+    select(LeaseRow)
+    .where(LeaseRow.state == LeaseState.REQUESTED, col(LeaseRow.machine_id).is_(None))
+    .order_by(col(LeaseRow.requested_at), col(LeaseRow.id))
+    .with_for_update()
+)
+
 
 def replica_topic(replica_id: str) -> str:
     """For a replica, when it has been given a machine to drive."""
@@ -33,17 +53,19 @@ def lock_admission(session: Session) -> None:
 
 def in_force(session: Session, budget: Budget) -> Budget:
     """The settings' budget with what an operator has stored, on which all replicas agree."""
-    rows = session.exec(select(BudgetRow.tenant, BudgetRow.cpu, BudgetRow.memory_mb))
+    rows = session.exec(_BUDGETS)
     return Budget(
         budget.settings, {tenant: Size(cpu or 0, memory_mb or 0) for tenant, cpu, memory_mb in rows}
     )
 
 
 def check_queue(session: Session, lease: LeaseRow, limit: int) -> None:
+    if lease.state != LeaseState.REQUESTED:
+        return
     queued = select(func.count()).where(
         LeaseRow.state == LeaseState.REQUESTED, LeaseRow.tenant == lease.tenant
     )
-    if lease.state == LeaseState.REQUESTED and session.exec(queued).one() > limit:
+    if session.exec(queued).one() > limit:
         raise ResourceExhausted(
             "LIMIT_EXCEEDED",
             f"tenant_max_queued_leases ({limit}) are waiting already: release some, or try later",
@@ -52,13 +74,7 @@ def check_queue(session: Session, lease: LeaseRow, limit: int) -> None:
 
 
 def held_by_tenant(session: Session) -> dict[str, Size]:
-    query = select(
-        LeaseRow.tenant,
-        func.sum(LeaseRow.held_cpu),
-        func.sum(LeaseRow.held_memory_mb),
-        func.sum(LeaseRow.held_gpus),
-    )
-    rows = session.exec(query.where(HAS_MACHINE).group_by(LeaseRow.tenant))
+    rows = session.exec(_HELD)
     return {tenant: Size(cpu, int(memory_mb), int(gpus)) for tenant, cpu, memory_mb, gpus in rows}
 
 
@@ -71,16 +87,8 @@ def queue_position(session: Session, lease: LeaseRow) -> int:
 
 def admit(session: Session, budget: Budget, replica_id: str, now: float) -> None:
     """Grant what fits, first come first served, and make this replica the driver. Needs `lock_admission`."""
-    # A lease whose last machine is still stopping joins in when it has stopped.
-    waiting = select(LeaseRow).where(
-        LeaseRow.state == LeaseState.REQUESTED, col(LeaseRow.machine_id).is_(None)
-    )
-    queue = session.exec(
-        waiting.order_by(col(LeaseRow.requested_at), col(LeaseRow.id)).with_for_update()
-    ).all()
-    if not queue:
+    if not (queue := session.exec(_QUEUE).all()):
         return
-    session.flush()
     held, pool = held_by_tenant(session), warm.all_warm(session)
     in_all = sum(held.values(), Size())
     for lease, size in budget.admit(held, ((row, row.tenant, size_of(row)) for row in queue)):

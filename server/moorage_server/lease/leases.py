@@ -67,7 +67,7 @@ class Leases:
         request = Request.of(caller.tenant, request_id, *asked.meaning())
         workspace = await self._workspaces.ensure(caller, asked.spec.workspace)
 
-        def take(session: Session) -> tuple[str, bool, bool]:
+        def take(session: Session) -> Acquired:
             now = self._clock()
             admission.lock_admission(session)
             lease = acquisition.active_lease(session, caller, asked.key)
@@ -91,16 +91,24 @@ class Leases:
                 )
             if created:
                 admission.check_queue(session, lease, self._settings.tenant_max_queued_leases)
-            return lease.id, created, size != wanted
+            return Acquired(lease, created, size != wanted)
 
         def acquire(session: Session) -> Acquired:
-            lease_id, created, clamped = once(session, request, lambda: take(session))
-            return Acquired(_find_lease(session, caller, lease_id), created, clamped)
+            taken: list[Acquired] = []
+
+            def mutate() -> tuple[str, bool, bool]:
+                taken.append(new := take(session))
+                return new.lease.id, new.created, new.clamped
+
+            lease_id, created, clamped = once(session, request, mutate)
+            return taken[0] if taken else Acquired(_find_lease(session, caller, lease_id), created, clamped)
 
         return await self._database.write(acquire)
 
     async def get(self, caller: Caller, sandbox_id: str) -> LeaseRow:
-        return await self._database.read(lambda session: find_sandbox(session, caller, sandbox_id))
+        return await self._database.read(
+            lambda session: find_sandbox(session, caller, sandbox_id, plain=True)
+        )
 
     async def by_lease_id(self, caller: Caller, id_or_key: str) -> LeaseRow:
         return await self._database.read(lambda session: _find_lease(session, caller, id_or_key))
@@ -196,7 +204,7 @@ class Leases:
         if ready(lease) or timeout == 0:
             return lease
         return await self._database.read_until(
-            lambda session: session.get(LeaseRow, lease.id) or _forgotten(lease),
+            lambda session: lifecycle.LEASES.get(session, lease.id) or _forgotten(lease),
             ready,
             lifecycle.lease_topic(lease.sandbox_id),
             timeout,
@@ -253,7 +261,7 @@ def _on_its_way(lease: LeaseRow) -> bool:
 def _forgotten(lease: LeaseRow) -> LeaseRow:
     """How a lease ended whose row was deleted while a caller waited on it."""
     fields: dict[str, Any] = {"state": LeaseState.RELEASED, "reason": "RELEASED", "machine_id": None}
-    return LeaseRow(**lease.model_dump() | fields)
+    return lifecycle.LEASES.new(**vars(lease) | fields)
 
 
 def _find_lease(session: Session, caller: Caller, id_or_key: str) -> LeaseRow:

@@ -6,6 +6,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from sqlalchemy import bindparam
 from sqlmodel import Session, col, delete, select
 
 from moorage_server.db.database import Database, notify
@@ -24,6 +25,7 @@ from moorage_server.sandbox.spec import SandboxSpec
 from moorage_server.tasks import surviving
 from moorage_server.workspace.rules import PathRules
 
+_ABANDONED = select(WarmRow).where(is_unclaimed(col(WarmRow.replica), bindparam("now")))
 _STARTS_AT_ONCE = 8
 _REFILL_SECONDS = 0.1  # a start would compete with the first command of the lease that emptied the place
 
@@ -79,6 +81,7 @@ class Pool:
     async def close(self) -> None:
         def condemn_mine(session: Session) -> list[str]:
             admission.lock_admission(session)
+            self._adopt_abandoned(session)
             mine = [row for row in warm.all_warm(session) if row.replica == self._replica_id]
             for row in mine:
                 row.state = WarmState.STOPPING
@@ -94,11 +97,14 @@ class Pool:
     def _total(self, session: Session) -> Size:
         return admission.in_force(session, self._budget).total
 
+    def _adopt_abandoned(self, session: Session) -> None:
+        for row in session.exec(_ABANDONED, params={"now": time.time()}):
+            row.state, row.replica = WarmState.STOPPING, self._replica_id
+
     def _plan(self, session: Session) -> Sequence[WarmRow]:
         """This replica's rows, once those of dead replicas are condemned and the pools are topped up."""
         admission.lock_admission(session)
-        for row in session.exec(select(WarmRow).where(is_unclaimed(col(WarmRow.replica), time.time()))):
-            row.state, row.replica = WarmState.STOPPING, self._replica_id
+        self._adopt_abandoned(session)
         pool, held, total = warm.all_warm(session), self._held(session), self._total(session)
         warm.give_way(session, pool, held, total)
         starts = _STARTS_AT_ONCE - sum(row.state == WarmState.STARTING for row in pool)

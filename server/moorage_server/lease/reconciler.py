@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Sequence
 
-from sqlalchemy import ColumnElement
+from sqlalchemy import bindparam
 from sqlmodel import Session, col, select
 
 from moorage_server.db.database import Database
@@ -19,6 +19,21 @@ from moorage_server.sandbox.driver.state import Services
 from moorage_server.tasks import surviving
 
 _SWEEP = 200
+_IS_ABANDONED = (
+    lifecycle.HAS_MACHINE
+    & (col(LeaseRow.driver) != bindparam("replica"))
+    & is_unclaimed(col(LeaseRow.driver), bindparam("now"))
+)
+_ABANDONED = (
+    select(LeaseRow).where(_IS_ABANDONED).limit(_SWEEP).with_for_update(skip_locked=True, of=LeaseRow)
+)
+_HAS_WORK = select(
+    select(LeaseRow.id).where(LeaseRow.state == LeaseState.REQUESTED).exists()
+    | select(LeaseRow.id).where(_IS_ABANDONED).exists()
+)
+_CLAIMED = select(LeaseRow.sandbox_id, LeaseRow.machine_id, LeaseRow.fence).where(
+    LeaseRow.driver == bindparam("replica")
+)
 
 
 def expire(session: Session, now: float) -> None:
@@ -78,30 +93,23 @@ class Reconciler:
         return claims
 
     def _survey(self, session: Session) -> tuple[Sequence[Claim], bool]:
-        waiting = select(LeaseRow.id).where(LeaseRow.state == LeaseState.REQUESTED).exists()
-        abandoned = select(LeaseRow.id).where(self._is_abandoned()).exists()
-        return self._claims(session), session.exec(select(waiting | abandoned)).one()
+        return self._claims(session), session.exec(_HAS_WORK, params=self._params()).one()
 
     def _take_work(self, session: Session) -> Sequence[Claim]:
         admission.lock_admission(session)
         budget = admission.in_force(session, self._budget)
         admission.admit(session, budget, self._replica.id, self._clock())
-        abandoned = select(LeaseRow).where(self._is_abandoned()).limit(_SWEEP)
-        for lease in session.exec(abandoned.with_for_update(skip_locked=True)).all():
+        for lease in session.exec(_ABANDONED, params=self._params()).all():
             admission.claim(session, lease, self._replica.id)
         return self._claims(session)
 
-    def _is_abandoned(self) -> ColumnElement[bool]:
-        driver = col(LeaseRow.driver)
-        return lifecycle.HAS_MACHINE & (driver != self._replica.id) & is_unclaimed(driver, self._clock())
+    def _params(self) -> dict[str, object]:
+        return {"replica": self._replica.id, "now": self._clock()}
 
     def _claims(self, session: Session) -> Sequence[Claim]:
-        mine = select(LeaseRow.sandbox_id, LeaseRow.machine_id, LeaseRow.fence).where(
-            LeaseRow.driver == self._replica.id
-        )
         return [
             Claim(self._database, sandbox_id, str(machine_id), fence)
-            for sandbox_id, machine_id, fence in session.exec(mine)
+            for sandbox_id, machine_id, fence in session.exec(_CLAIMED, params=self._params())
         ]
 
     def _drive(self, claims: Sequence[Claim], group: asyncio.TaskGroup) -> None:

@@ -1,6 +1,6 @@
 """This server's row among the replicas, which keeps its claims alive."""
 
-from sqlalchemy import ColumnElement, case
+from sqlalchemy import BindParameter, ColumnElement, case
 from sqlalchemy.orm import Mapped
 from sqlmodel import Session, col, delete, func, select, update
 
@@ -16,7 +16,7 @@ from moorage_server.sandbox.lifecycle import ADMISSION_TOPIC
 _BEATS_PER_CLAIM = 5
 
 
-def is_unclaimed(holder: Mapped[str | None], now: float) -> ColumnElement[bool]:
+def is_unclaimed(holder: Mapped[str | None], now: float | BindParameter[float]) -> ColumnElement[bool]:
     """Whether a column that names a replica names none that is alive."""
     return ~select(ReplicaRow.id).where(ReplicaRow.id == holder, ReplicaRow.expires_at > now).exists()
 

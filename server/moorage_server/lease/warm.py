@@ -12,6 +12,7 @@ from moorage_server.sandbox.spec import SandboxSpec
 from moorage_server.workspace.rules import PathRules
 
 POOL_TOPIC = "warm"
+_ALL = select(WarmRow).order_by(col(WarmRow.machine_id))
 
 
 def shape_of(template: str, size: Size, rules: PathRules, network: bool) -> str:
@@ -22,7 +23,7 @@ def shape_of(template: str, size: Size, rules: PathRules, network: bool) -> str:
 
 
 def all_warm(session: Session) -> list[WarmRow]:
-    return list(session.exec(select(WarmRow).order_by(col(WarmRow.machine_id))))
+    return list(session.exec(_ALL))
 
 
 def total_size(rows: Iterable[WarmRow]) -> Size:

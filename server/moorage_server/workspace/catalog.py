@@ -18,11 +18,17 @@ CONFLICT = "conflict"
 FORK = "fork"
 SYNC = "sync"
 _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9._-]{0,127}")
-# Every call runs it, and building it costs more than running it.
+# Every call runs them, and building them costs more than running them.
 _NAMED = select(WorkspaceRow).where(
     WorkspaceRow.tenant == bindparam("tenant"),
     WorkspaceRow.hidden == bindparam("hidden"),
     WorkspaceRow.live_name == bindparam("name"),
+)
+_BY_ID = select(WorkspaceRow).where(WorkspaceRow.id == bindparam("id"))
+# Postgres's weaker lock, which lets other tables' foreign keys be checked meanwhile.
+_LOCKED = _BY_ID.with_for_update(key_share=True).execution_options(populate_existing=True)
+_REVISION = select(RevisionRow).where(
+    RevisionRow.workspace_id == bindparam("id"), RevisionRow.number == bindparam("number")
 )
 
 
@@ -59,14 +65,11 @@ def heads(session: Session, ids: Iterable[str]) -> dict[str, int]:
 
 
 def locked(session: Session, workspace_id: str) -> WorkspaceRow:
-    # Postgres's weaker lock, which lets other tables' foreign keys be checked meanwhile.
-    return session.get_one(
-        WorkspaceRow, workspace_id, with_for_update={"key_share": True}, populate_existing=True
-    )
+    return session.exec(_LOCKED, params={"id": workspace_id}).one()
 
 
 def live(session: Session, workspace_id: str, *, lock: bool = False) -> WorkspaceRow:
-    row = locked(session, workspace_id) if lock else session.get(WorkspaceRow, workspace_id)
+    row = locked(session, workspace_id) if lock else session.scalar(_BY_ID, {"id": workspace_id})
     if row is None or row.deleted_at is not None:
         raise NotFound("WORKSPACE_NOT_FOUND", f"the workspace {workspace_id} was deleted, or never existed")
     return row
@@ -97,7 +100,7 @@ def readable(session: Session, row: WorkspaceRow, number: int | None) -> Revisio
 def revision_row(session: Session, row: WorkspaceRow, number: int) -> RevisionRow:
     if number == 0:
         return RevisionRow(workspace_id=row.id, number=0, created_at=row.created_at)
-    return session.get_one(RevisionRow, (row.id, number))
+    return session.exec(_REVISION, params={"id": row.id, "number": number}).one()
 
 
 def stretches(session: Session, row: WorkspaceRow, since: int, until: int) -> list[Stretch]:

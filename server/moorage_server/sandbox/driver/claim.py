@@ -15,9 +15,9 @@ from moorage_server.sandbox.link import StaleFence
 
 T = TypeVar("T")
 _IS_NAMED = col(LeaseRow.sandbox_id) == bindparam("sandbox")
-_READ = select(LeaseRow).where(_IS_NAMED)
-_LOCK = _READ.with_for_update()
-_LOCK_PLAIN = LEASES.select.where(_IS_NAMED).with_for_update()
+_READ = LEASES.select.where(_IS_NAMED)
+_LOCK = select(LeaseRow).where(_IS_NAMED).with_for_update()
+_LOCK_PLAIN = _READ.with_for_update()
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,8 +29,11 @@ class Claim:
     machine_id: str
     fence: int
 
-    def check(self, session: Session, *, lock: bool = True) -> LeaseRow:
-        return self._held(session.scalar(_LOCK if lock else _READ, {"sandbox": self.sandbox_id}))
+    def look(self, session: Session) -> LeaseRow:
+        return self._held(LEASES.first(session, _READ, sandbox=self.sandbox_id))
+
+    def check(self, session: Session) -> LeaseRow:
+        return self._held(session.scalar(_LOCK, {"sandbox": self.sandbox_id}))
 
     @contextlib.contextmanager
     def changing(self, session: Session) -> Iterator[LeaseRow]:
@@ -45,7 +48,7 @@ class Claim:
         return lease
 
     async def read(self, work: Callable[[Session, LeaseRow], T]) -> T:
-        return await self.database.read(lambda session: work(session, self.check(session, lock=False)))
+        return await self.database.read(lambda session: work(session, self.look(session)))
 
     async def write(self, work: Callable[[Session, LeaseRow], T]) -> T:
         return await self.database.write(lambda session: work(session, self.check(session)))

@@ -31,6 +31,7 @@ from moorage_server.tasks import first_of, owned
 log = logging.getLogger(__name__)
 
 _RETRY_SECONDS = 0.5
+_QUICK_START_SECONDS = 0.2  # most starts are over by then, and are spared a read
 _FAULTY_SECONDS = 120.0
 """A machine that could not be supervised for this long is taken for dead."""
 _RECOVERED_SECONDS = 70.0
@@ -95,7 +96,9 @@ class Driver:
         )
 
     async def _drive(self) -> Ending:
-        lease = await self._claim.read(lambda _session, lease: lease)
+        lease, head = await self._claim.read(
+            lambda session, lease: (lease, lifecycle.head_of(session, lease))
+        )
         if endings.is_condemned(lease):
             return Ending()
         with contextlib.closing(self._services.machines.connect(self._claim.machine_id)) as guest:
@@ -105,7 +108,9 @@ class Driver:
                     return await self._supervise(await self._meet(guest, lease, orders))
                 try:
                     with traces.step("start machine", sandbox=lease.sandbox_id):
-                        loops = await first_of(self._start(guest, lease, orders), self._until_unwanted())
+                        loops = await first_of(
+                            self._start(guest, lease, head, orders), self._until_unwanted()
+                        )
                 except Failure as error:
                     if isinstance(error, link.StaleFence) or _is_database_failure(error):
                         raise
@@ -126,13 +131,13 @@ class Driver:
             Keeper(shared, recorder, await self._services.workspaces.by_id(lease.workspace_id)),
         )
 
-    async def _start(self, guest: link.Guest, lease: LeaseRow, orders: Wakeup) -> "_Loops | None":
+    async def _start(self, guest: link.Guest, lease: LeaseRow, head: int, orders: Wakeup) -> "_Loops | None":
         began = time.monotonic()
         # A machine is no use while the store is down, even if its workspace is empty.
         async with owned(self._services.workspaces.store.probe()) as probe:
             unenforced = lease.unenforced_limits if self._is_warm else await self._boot(lease)
             loops = await self._meet(guest, lease, orders)
-            await loops.keeper.fill()
+            await loops.keeper.fill(head)
             await probe
         await self._claim.write(
             lambda session, lease: self._ready(session, lease, unenforced, loops.keeper.files.base)
@@ -158,8 +163,9 @@ class Driver:
         notify(session, lifecycle.lease_topic(lease.sandbox_id))
 
     async def _until_unwanted(self) -> None:
+        await asyncio.sleep(_QUICK_START_SECONDS)
         await self._claim.database.read_until(
-            lambda session: self._claim.check(session, lock=False),
+            self._claim.look,
             endings.is_condemned,
             lifecycle.lease_topic(self._claim.sandbox_id),
             None,

@@ -53,9 +53,9 @@ class Keeper:
         self._home.observe(status)
         self.wakeup.set()
 
-    async def fill(self) -> None:
+    async def fill(self, head: int) -> None:
         """Give a new machine its files."""
-        if (head := await self._workspace.head()) > self.files.base:
+        if head > self.files.base:
             await self.files.update(head)
         if self._shared.lease.has_home and (head := await (await self._open_home()).head()) > self._home.base:
             await self._home.update(head)
