@@ -74,7 +74,10 @@ class Rig(contextlib.ExitStack):
 
     @contextlib.contextmanager
     def pooled(self):
-        with self._served(Backend.embedded(self.scratch / "pooled"), warm_pools=[{"count": 1}]) as (client, _):
+        with self._served(Backend.embedded(self.scratch / "pooled"), warm_pools=[{"count": 1}]) as (
+            client,
+            _,
+        ):
             yield client
 
     @contextlib.contextmanager

@@ -82,8 +82,15 @@ def set_budget(
         session.add(row)
         row.cpu = cpu or (None if use_settings else row.cpu)
         row.memory_mb = memory_mb or (None if use_settings else row.memory_mb)
-        details = {"cpu": cpu, "memory_mb": memory_mb, "use_settings": use_settings}
-        audit.record(session, caller.principal, "SetBudget", change.tenant, outcome="OK", **details)
+        audit.record(
+            session,
+            caller.principal,
+            "SetBudget",
+            change.tenant,
+            cpu=cpu,
+            memory_mb=memory_mb,
+            use_settings=use_settings,
+        )
         notify(session, lifecycle.ADMISSION_TOPIC)
         return True
 

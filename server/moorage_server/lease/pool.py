@@ -61,7 +61,8 @@ class Pool:
             with self._database.signals.watch(*topics) as changed:
                 while True:
                     with surviving("keeping the warm pools"):
-                        if self._kinds or await self._database.read(warm.all_warm):
+                        left_over = [] if self._kinds else await self._database.read(warm.all_warm)
+                        if self._kinds or left_over:
                             self._follow(await self._database.write(self._plan), group)
                     await changed.wait(self._interval_seconds)
                     await asyncio.sleep(_REFILL_SECONDS)

@@ -1,6 +1,6 @@
 """The rows that say where content lies, and the family's lock, which orders commits against collection."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from sqlalchemy import Executable, Row, bindparam, insert, select, update
@@ -42,7 +42,7 @@ class Location(NamedTuple):
     slot: Slot
 
 
-def location_of(row: Row[Any]) -> Location:
+def location_of(row: Sequence[Any]) -> Location:
     return Location(row[0], Slot(*row[1:]))
 
 
@@ -111,6 +111,8 @@ def collected() -> Unavailable:
     )
 
 
-def _rows(session: Session, query: Executable, family_id: str, hashes: Iterable[bytes]) -> Iterator[Row[Any]]:
+def _rows(
+    session: Session, query: Executable, family_id: str, hashes: Iterable[bytes]
+) -> Iterator[Row[*tuple[Any, ...]]]:
     for batch in batched(hashes, BATCH):
         yield from session.connection().execute(query, {"hashes": batch, "family": family_id}).all()
