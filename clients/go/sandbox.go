@@ -1,0 +1,125 @@
+package moorage
+
+import (
+	"cmp"
+	"context"
+	"strings"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	pb "moorage.invalid/moorage/mooragev1"
+)
+
+const (
+	defaultQueueWait = time.Minute
+	startWait        = 5 * time.Minute
+	cleanUpWait      = 10 * time.Second
+)
+
+// Sandbox is a place to run commands.
+type Sandbox struct {
+	// Record is the sandbox as it was when this handle was made.
+	Record *pb.Sandbox
+	// Created says whether this handle's request made the sandbox.
+	Created bool
+
+	client       *Client
+	stopRenewing context.CancelFunc
+}
+
+// EnsureSandbox gives a running sandbox: the active one of the request's name, or else a new one. The
+// client renews its lease until Release, StopRenewing or Close.
+//
+// The request's Wait bounds the time in the queue. If that runs out or the context ends, a sandbox that
+// this call made is given up.
+func (c *Client) EnsureSandbox(ctx context.Context, request *pb.EnsureSandboxRequest) (*Sandbox, error) {
+	queueWait := defaultQueueWait
+	if request.GetWait() != nil {
+		queueWait = request.Wait.AsDuration()
+	}
+	// No wait in this call: the sooner the id is known, the surer the clean-up.
+	request = copyOf(request)
+	request.Wait = durationpb.New(0)
+	ensured, err := c.Sandboxes.EnsureSandbox(ctx, request)
+	if err != nil {
+		return nil, err
+	}
+	renewal, stopRenewing := context.WithCancel(c.open)
+	box := &Sandbox{Record: ensured.Sandbox, Created: ensured.Created, client: c, stopRenewing: stopRenewing}
+	go c.KeepAlive(renewal, box.Record.Lease.Id)
+	if err := box.awaitMachine(ctx, queueWait); err != nil {
+		box.giveUp(ctx)
+		return nil, err
+	}
+	return box, nil
+}
+
+// Sandbox finds a sandbox by its id or its name. It does not renew the lease: KeepAlive does.
+func (c *Client) Sandbox(ctx context.Context, idOrName string) (*Sandbox, error) {
+	found, err := c.Sandboxes.GetSandbox(ctx, &pb.GetSandboxRequest{SandboxId: idOrName})
+	if err != nil {
+		return nil, err
+	}
+	return &Sandbox{Record: found.Sandbox, client: c, stopRenewing: func() {}}, nil
+}
+
+func (s *Sandbox) awaitMachine(ctx context.Context, queueWait time.Duration) error {
+	queueEnd := time.Now().Add(queueWait)
+	startEnd := time.Now().Add(startWait)
+	for !s.Record.Running {
+		lease, wait := s.Record.Lease, time.Second
+		switch lease.State {
+		case pb.LeaseState_LEASE_STATE_REQUESTED:
+			if wait = min(wait, time.Until(queueEnd)); wait <= 0 {
+				return failure(codes.DeadlineExceeded, "NO_CAPACITY",
+					"no capacity came free in %v (place %d in the queue)", queueWait, lease.QueuePosition)
+			}
+			startEnd = time.Now().Add(startWait)
+		case pb.LeaseState_LEASE_STATE_GRANTED:
+			if time.Now().After(startEnd) {
+				return failure(codes.DeadlineExceeded, "START_TIMED_OUT",
+					"the sandbox did not start in %v. %s", startWait, lease.Detail)
+			}
+		default:
+			kind := codes.FailedPrecondition
+			if strings.HasSuffix(lease.Reason, "_UNAVAILABLE") {
+				kind = codes.Unavailable
+			}
+			return failure(kind, cmp.Or(lease.Reason, "START_FAILED"),
+				"the sandbox did not start: %s", cmp.Or(lease.Detail, lease.Reason))
+		}
+		request := &pb.GetSandboxRequest{SandboxId: s.Record.Id, Wait: durationpb.New(wait)}
+		found, err := s.client.Sandboxes.GetSandbox(ctx, request)
+		if err != nil {
+			return err
+		}
+		s.Record = found.Sandbox
+	}
+	return nil
+}
+
+// giveUp cleans up after an error without hiding it. A lease that cannot be released now expires.
+func (s *Sandbox) giveUp(ctx context.Context) {
+	s.StopRenewing()
+	if s.Created {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanUpWait)
+		defer cancel()
+		_ = s.Release(ctx)
+	}
+}
+
+// StopRenewing leaves the sandbox to expire, unless someone else renews it.
+func (s *Sandbox) StopRenewing() { s.stopRenewing() }
+
+// Release cancels the commands, commits the files and stops the machine. Releasing twice is harmless.
+func (s *Sandbox) Release(ctx context.Context) error {
+	s.StopRenewing()
+	released, err := s.client.Leases.ReleaseLease(ctx, &pb.ReleaseLeaseRequest{LeaseId: s.Record.Lease.Id})
+	if err == nil && released.Lease.HoldsCapacity {
+		return failure(codes.DeadlineExceeded, "COMMIT_PENDING",
+			"the sandbox is stopping, but its last changes are not in the store yet")
+	}
+	return err
+}

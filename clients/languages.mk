@@ -1,0 +1,41 @@
+# The TypeScript, Go and Java clients. They need Node.js 20, Go 1.26, a JDK 17 and Maven.
+GO := scripts/go -C clients/go
+NPM := npm --prefix clients/typescript --silent
+NODE_MODULES := clients/typescript/node_modules/.package-lock.json
+JAVA_JAR := clients/java/target/moorage-client-1.0.0.jar
+BASELINE := proto/released.binpb
+
+.PHONY: test-clients go-client typescript-client java-client breaking baseline buf generators
+
+test-clients: runtime-packages .venv/dev.stamp generators go-client typescript-client java-client ## Check and test the TypeScript, Go and Java clients
+	.venv/bin/pytest tests/languages $(PYTEST_FLAGS)
+
+go-client:
+	@! gofmt -l clients/go | grep . || { echo "These files need gofmt -w" >&2; exit 1; }
+	$(GO) build -o .build/bin/ ./examples/tour ./internal/probe
+	$(GO) vet ./...
+
+typescript-client: $(NODE_MODULES)
+	rm -rf clients/typescript/dist
+	$(NPM) run lint
+	$(NPM) run build
+
+java-client: $(JAVA_JAR)
+
+breaking: .venv/dev.stamp buf ## Fail if the protos break a client of the last release
+	.tools/bin/buf breaking --against $(BASELINE)
+
+baseline: .venv/dev.stamp buf ## At a release: record the protos that later ones must not break
+	.tools/bin/buf build --exclude-source-info --output $(BASELINE)
+
+generators: buf $(NODE_MODULES)
+
+buf:
+	@.venv/bin/python scripts/install_tools.py buf
+
+$(NODE_MODULES): clients/typescript/package-lock.json
+	$(NPM) ci --loglevel error --ignore-scripts
+
+$(JAVA_JAR): clients/java/pom.xml $(wildcard proto/moorage/v1/*.proto)
+	rm -rf clients/java/target
+	mvn --batch-mode --quiet --file clients/java package dependency:copy-dependencies

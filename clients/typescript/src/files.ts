@@ -1,0 +1,39 @@
+import { clone, create, type MessageInitShape } from "@bufbuild/protobuf";
+import { type Connection, newId } from "./connection.js";
+import { type Content, Source } from "./content.js";
+import * as pb from "./v1.js";
+
+export function upload(
+  connection: Connection,
+  workspace: string,
+  write: MessageInitShape<typeof pb.WriteOperationSchema>,
+  content: Content,
+  signal: AbortSignal | undefined,
+): Promise<pb.WriteFileResponse> {
+  const requestId = newId();
+  const source = new Source(content);
+  async function* requests(): AsyncGenerator<MessageInitShape<typeof pb.WriteFileRequestSchema>, void> {
+    yield { workspace, write, requestId };
+    for await (const data of source.chunks()) yield { data };
+    yield { finish: true };
+  }
+  return connection.upload(connection.workspaces.writeFile, requests, source.repeatable, signal);
+}
+
+export async function* download(
+  connection: Connection,
+  request: MessageInitShape<typeof pb.ReadFileRequestSchema>,
+  signal: AbortSignal | undefined,
+): AsyncGenerator<Uint8Array, void> {
+  const rest = clone(pb.ReadFileRequestSchema, create(pb.ReadFileRequestSchema, request));
+  const pieces = connection.follow((options) => connection.workspaces.readFile(rest, options), signal);
+  for await (const { entry, revision, data } of pieces) {
+    if (entry) {
+      rest.at = create(pb.RevisionRefSchema, { ref: { case: "revision", value: revision } });
+      if (rest.offset < 0n) rest.offset = -rest.offset > entry.size ? 0n : entry.size + rest.offset;
+    }
+    rest.offset += BigInt(data.length);
+    if (rest.length !== undefined) rest.length -= BigInt(data.length);
+    yield data;
+  }
+}

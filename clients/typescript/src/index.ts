@@ -1,0 +1,12 @@
+export { Code } from "@connectrpc/connect";
+export type { Agent } from "./agent.js";
+export type { Attach, AttachOptions } from "./attach.js";
+export type { AttachmentSource } from "./attachments.js";
+export { Client } from "./client.js";
+export type { Cancellable } from "./connection.js";
+export type { Content } from "./content.js";
+export { MoorageError } from "./errors.js";
+export type { Exec, ExecOptions } from "./exec.js";
+export { ExecError, type Result } from "./result.js";
+export type { CommandLine, RunOptions, Sandbox } from "./sandbox.js";
+export type { ClientOptions, TlsOptions } from "./settings.js";

@@ -1,0 +1,48 @@
+import { Code, ConnectError } from "@connectrpc/connect";
+import type { Connection } from "./connection.js";
+import { MoorageError, SERVER_UNREACHABLE } from "./errors.js";
+import { sleep } from "./waiting.js";
+
+// A server that was never reached, or one that names what it lacks, is not just restarting.
+const BRIEF_RETRY_MS = 3000;
+
+/** The back-off of one operation. Its time limit counts from the start of the present outage. */
+export class Retries {
+  #underWay = false;
+  #outageStart: number | undefined;
+  #failures = 0;
+
+  constructor(
+    private readonly connection: Connection,
+    private readonly signal: AbortSignal | undefined,
+  ) {}
+
+  /** Comes before every attempt. */
+  check(): void {
+    this.signal?.throwIfAborted();
+    this.connection.closed.throwIfAborted();
+  }
+
+  noteProgress(): void {
+    this.connection.reached = this.#underWay = true;
+    this.#outageStart = undefined;
+    this.#failures = 0;
+  }
+
+  async pauseOrThrow(failure: unknown, repeatable = true): Promise<void> {
+    this.check();
+    if (!(failure instanceof ConnectError)) throw failure;
+    const error = MoorageError.from(failure, this.connection.address);
+    const lost = error.reason === SERVER_UNREACHABLE;
+    this.connection.reached ||= !lost;
+    if (error.code !== Code.Unavailable || !repeatable) throw error;
+    const patient = this.#underWay || (lost && this.connection.reached);
+    const limit = Math.min(this.connection.retryMs, patient ? Infinity : BRIEF_RETRY_MS);
+    this.#outageStart ??= performance.now();
+    if (performance.now() - this.#outageStart >= limit) {
+      this.connection.reached = !lost; // so that the clean-up does not wait as long again
+      throw error;
+    }
+    await sleep(35 * 2 ** Math.min(this.#failures++, 4) * (1 + Math.random()), this.signal);
+  }
+}

@@ -1,0 +1,89 @@
+import type { MessageInitShape } from "@bufbuild/protobuf";
+import { durationFromMs } from "@bufbuild/protobuf/wkt";
+import { Code } from "@connectrpc/connect";
+import type { Cancellable, Connection } from "./connection.js";
+import { type Content, Source } from "./content.js";
+import { MoorageError } from "./errors.js";
+import { Exec, type ExecOptions } from "./exec.js";
+import { keepAlive } from "./lease.js";
+import type { Result } from "./result.js";
+import type * as pb from "./v1.js";
+
+// A command that ends within this time takes one call.
+const SHORT_COMMAND_MS = 2000;
+
+/** A string is a shell line and an array is argv. The message has the rest, such as `timeout` and `env`. */
+export type CommandLine = string | string[] | MessageInitShape<typeof pb.CommandSchema>;
+
+export interface RunOptions extends ExecOptions, Cancellable {
+  /** The same id again gives the same record and runs nothing. By default the client chooses one. */
+  execId?: string;
+  /** The whole input, of any size. If reading it fails, the command is cancelled. */
+  stdin?: Content;
+}
+
+/** A place to run commands. `await using` releases it if this handle created it. */
+export class Sandbox {
+  readonly id: string;
+  readonly leaseId: string;
+  readonly #renewal = new AbortController();
+
+  constructor(
+    private readonly connection: Connection,
+    /** The sandbox as it was when this handle was given out. */
+    public record: pb.Sandbox,
+    readonly created = false,
+    renew = false,
+  ) {
+    this.id = record.id;
+    this.leaseId = record.lease!.id;
+    // The next command tells why a lease has ended.
+    if (renew) keepAlive(connection, this.leaseId, this.#renewal.signal, false).catch(() => {});
+  }
+
+  /**
+   * Runs a command to its end and its commit. A non-zero exit is a result; an end that is not clean throws
+   * `ExecError`. If the signal aborts first, the command goes on.
+   */
+  async run(command: CommandLine, options: RunOptions = {}): Promise<Result> {
+    return (await this.#submit(command, options, SHORT_COMMAND_MS)).wait(options);
+  }
+
+  /** Submits a command, which outlives this client. */
+  start(command: CommandLine, options: RunOptions = {}): Promise<Exec> {
+    return this.#submit(command, options, 0);
+  }
+
+  /** Leaves the sandbox to expire, unless someone else renews it. */
+  stopRenewing(): void {
+    this.#renewal.abort();
+  }
+
+  /** Cancels the commands, commits the files and stops the machine. Releasing twice is harmless. */
+  async release(options?: Cancellable): Promise<void> {
+    this.stopRenewing();
+    const { lease } = await this.connection.leases.releaseLease({ leaseId: this.leaseId }, options);
+    if (lease?.holdsCapacity) {
+      const message = "the sandbox is stopping, but its last changes are not in the store yet";
+      throw new MoorageError(Code.DeadlineExceeded, "COMMIT_PENDING", message);
+    }
+  }
+
+  async [Symbol.asyncDispose](): Promise<void> {
+    this.stopRenewing();
+    if (this.created) await this.release();
+  }
+
+  async #submit(line: CommandLine, options: RunOptions, waitMs: number): Promise<Exec> {
+    const command = typeof line === "string" ? { line } : Array.isArray(line) ? { argv: line } : line;
+    const stdin = options.stdin === undefined ? undefined : new Source(options.stdin);
+    const request = {
+      sandboxId: this.id,
+      execId: options.execId,
+      command: stdin ? { ...command, stdinOpen: true } : command,
+      wait: durationFromMs(stdin ? 0 : waitMs),
+    };
+    const { output } = await this.connection.sandboxes.startExec(request, { signal: options.signal });
+    return new Exec(this.connection, this.id, output!.exec!.id, options, output, stdin);
+  }
+}

@@ -1,0 +1,175 @@
+// Lets the tests in tests/languages drive this client. Their probe.py describes what it speaks.
+import { appendFileSync, createReadStream, readFileSync, writeFileSync } from "node:fs";
+import { createInterface } from "node:readline";
+import { create, type DescMessage, fromJson, type JsonValue, toJson } from "@bufbuild/protobuf";
+import type { MessageShape } from "@bufbuild/protobuf";
+import { Client, ExecError, MoorageError } from "@moorage/client";
+import type { Agent, Attach, Content, Exec, Sandbox } from "@moorage/client";
+import * as pb from "@moorage/client/v1";
+
+interface Given {
+  path?: string;
+  text: string;
+  name: string;
+  as?: "pipe" | "broken";
+}
+
+type Order = Record<"id" | "of" | "limit" | "rows" | "columns", number> &
+  Record<"do" | "method" | "text" | "path" | "sandboxId" | "execId" | "leaseId", string> &
+  Partial<Record<"offset" | "retryMs" | "commitWaitMs" | "deadlineMs", number>> & {
+    request: JsonValue;
+    content?: Given;
+    attachments?: Given[];
+    viewOnly?: boolean;
+  };
+
+const handles = new Map<number, unknown>();
+let client: Client;
+
+function say(id: number, kind: string, value: unknown): void {
+  console.log(JSON.stringify({ id, [kind]: value ?? null }));
+}
+
+async function* broken(path: string) {
+  yield* createReadStream(path);
+  throw new Error("the source broke");
+}
+
+function contentOf({ path, text, as }: Given): Content {
+  if (!path) return text;
+  return as === "broken"
+    ? broken(path)
+    : as === "pipe"
+      ? createReadStream(path)
+      : () => createReadStream(path);
+}
+
+function showResult({ exitCode, stdout, stderr, record }: ExecError["result"]) {
+  const output = { stdout: stdout.toString("base64"), stderr: stderr.toString("base64") };
+  return { exitCode, ...output, record: toJson(pb.ExecSchema, record) };
+}
+
+function showError(error: Error) {
+  const { reason = "", code = 2, metadata } = error instanceof MoorageError ? error : {};
+  const result = error instanceof ExecError ? showResult(error.result) : undefined;
+  return { reason, code, metadata, message: error.message, result, gaveUp: error.name === "TimeoutError" };
+}
+
+async function carryOut(order: Order): Promise<unknown> {
+  const signal = order.deadlineMs ? AbortSignal.timeout(order.deadlineMs) : undefined;
+  const offset = BigInt(order.offset ?? 0);
+  const stdin = order.content && contentOf(order.content);
+  const options = { signal, stdin, execId: order.execId, commitWaitMs: order.commitWaitMs };
+  const attachments = (order.attachments ?? []).map((given) =>
+    given.path && !given.as
+      ? { path: given.path, name: given.name }
+      : { content: contentOf(given), name: given.name },
+  );
+  const handle = handles.get(order.of);
+  const [box, job, attach] = [handle as Sandbox, handle as Exec, handle as Attach];
+  const keep = <T>(made: T) => (handles.set(order.id, made), made);
+  const parse = <D extends DescMessage>(schema: D) => fromJson(schema, order.request);
+  const relay = async <D extends DescMessage>(schema: D, items: AsyncIterable<MessageShape<D>>) => {
+    let count = 0;
+    for await (const item of items) {
+      say(order.id, "item", toJson(schema, item));
+      if (++count === order.limit) break;
+    }
+  };
+
+  switch (order.do === "call" ? order.method : order.do) {
+    case "connect":
+      return void (client = new Client({ retryMs: order.retryMs }));
+    case "close":
+      return client.close();
+    case "getCaller":
+      return toJson(pb.GetCallerResponseSchema, await client.admin.getCaller({}, { signal }));
+    case "editFile":
+      return toJson(
+        pb.EditFileResponseSchema,
+        await client.workspaces.editFile(parse(pb.EditFileRequestSchema)),
+      );
+    case "startTurn":
+      return toJson(
+        pb.StartTurnResponseSchema,
+        await client.runner.startTurn(parse(pb.StartTurnRequestSchema)),
+      );
+    case "callTool":
+      return toJson(pb.CallToolResponseSchema, await client.runner.callTool(parse(pb.CallToolRequestSchema)));
+    case "upload": {
+      const { workspace, write } = parse(pb.WriteFileRequestSchema);
+      return toJson(pb.WriteFileResponseSchema, await client.upload(workspace, write!, stdin!, options));
+    }
+    case "download": {
+      const gate = new Promise(keep);
+      writeFileSync(order.path, "");
+      for await (const data of client.download(parse(pb.ReadFileRequestSchema), options)) {
+        say(order.id, "item", data.length);
+        await gate;
+        appendFileSync(order.path, data);
+      }
+      return;
+    }
+    case "proceed":
+      return (handle as () => void)();
+    case "deliver": {
+      const delivered = await client.deliver(parse(pb.DeliverAttachmentsRequestSchema), attachments, options);
+      return toJson(pb.DeliverAttachmentsResponseSchema, delivered);
+    }
+    case "ensure": {
+      const { record } = keep(await client.ensureSandbox(parse(pb.EnsureSandboxRequestSchema), options));
+      return toJson(pb.SandboxSchema, record);
+    }
+    case "sandbox":
+      return void keep(await client.sandbox(order.sandboxId));
+    case "stopRenewing":
+      return box.stopRenewing();
+    case "release":
+      return box.release();
+    case "keepAlive":
+      return client.keepAlive(order.leaseId, options);
+    case "run":
+      return showResult(await box.run(parse(pb.CommandSchema), options));
+    case "start":
+      return void keep(await box.start(parse(pb.CommandSchema), options));
+    case "exec":
+      return void keep(client.exec(order.sandboxId, order.execId));
+    case "spawn": {
+      const agent = keep(await client.spawn(parse(pb.SpawnAgentRequestSchema), attachments, options));
+      const spawned = { agent: agent.record, attachments: agent.attachments };
+      return toJson(pb.SpawnAgentResponseSchema, create(pb.SpawnAgentResponseSchema, spawned));
+    }
+    case "agent":
+      return void keep(await client.agent(order.sandboxId, order.text));
+    case "stop":
+      return (handle as Agent).stop();
+    case "events":
+      return relay(pb.EventSchema, client.events(parse(pb.StreamEventsRequestSchema), options));
+    case "wait":
+      return showResult(await job.wait(options));
+    case "output":
+      await relay(pb.OutputChunkSchema, job.output({ offset, signal }));
+      return "offset" in job ? Number(attach.offset) : toJson(pb.ExecSchema, job.latest!);
+    case "cancel":
+      return job.cancel();
+    case "attach":
+      return void keep(await job.attach({ offset, viewOnly: order.viewOnly }));
+    case "write":
+      return attach.write(order.content!.path ? readFileSync(order.content!.path) : order.content!.text);
+    case "closeWrite":
+      return attach.closeWrite();
+    case "resize":
+      return attach.resize(order.rows, order.columns);
+  }
+  throw new Error(`no such order: ${order.do}`);
+}
+
+for await (const line of createInterface({ input: process.stdin })) {
+  const order = JSON.parse(line) as Order;
+  carryOut(order).then(
+    (value) => say(order.id, "value", value),
+    (error: Error) => say(order.id, "error", showError(error)),
+  );
+}
+// The process must now end by itself.
+(client! as Client | undefined)?.close();
