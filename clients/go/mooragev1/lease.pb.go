@@ -605,7 +605,11 @@ type ListLeasesResponse struct {
 	// What all leases together may hold.
 	Budget *Size `protobuf:"bytes,3,opt,name=budget,proto3" json:"budget,omitempty"`
 	// What they hold now.
-	Held          *Size `protobuf:"bytes,4,opt,name=held,proto3" json:"held,omitempty"`
+	Held *Size `protobuf:"bytes,4,opt,name=held,proto3" json:"held,omitempty"`
+	// What the warm pools hold beside that. They give it up to any lease that needs it.
+	Warm *Size `protobuf:"bytes,5,opt,name=warm,proto3" json:"warm,omitempty"`
+	// How many warm machines are ready.
+	WarmMachines  int32 `protobuf:"varint,6,opt,name=warm_machines,json=warmMachines,proto3" json:"warm_machines,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -666,6 +670,20 @@ func (x *ListLeasesResponse) GetHeld() *Size {
 		return x.Held
 	}
 	return nil
+}
+
+func (x *ListLeasesResponse) GetWarm() *Size {
+	if x != nil {
+		return x.Warm
+	}
+	return nil
+}
+
+func (x *ListLeasesResponse) GetWarmMachines() int32 {
+	if x != nil {
+		return x.WarmMachines
+	}
+	return 0
 }
 
 // Names a lease to renew.
@@ -1152,12 +1170,14 @@ const file_moorage_v1_lease_proto_rawDesc = "" +
 	"\x10include_released\x18\x01 \x01(\bR\x0fincludeReleased\x12\x1b\n" +
 	"\tpage_size\x18\x02 \x01(\x05R\bpageSize\x12\x1d\n" +
 	"\n" +
-	"page_token\x18\x03 \x01(\tR\tpageToken\"\xb7\x01\n" +
+	"page_token\x18\x03 \x01(\tR\tpageToken\"\x82\x02\n" +
 	"\x12ListLeasesResponse\x12)\n" +
 	"\x06leases\x18\x01 \x03(\v2\x11.moorage.v1.LeaseR\x06leases\x12&\n" +
 	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\x12(\n" +
 	"\x06budget\x18\x03 \x01(\v2\x10.moorage.v1.SizeR\x06budget\x12$\n" +
-	"\x04held\x18\x04 \x01(\v2\x10.moorage.v1.SizeR\x04held\"[\n" +
+	"\x04held\x18\x04 \x01(\v2\x10.moorage.v1.SizeR\x04held\x12$\n" +
+	"\x04warm\x18\x05 \x01(\v2\x10.moorage.v1.SizeR\x04warm\x12#\n" +
+	"\rwarm_machines\x18\x06 \x01(\x05R\fwarmMachines\"[\n" +
 	"\x11RenewLeaseRequest\x12\x19\n" +
 	"\blease_id\x18\x01 \x01(\tR\aleaseId\x12+\n" +
 	"\x03ttl\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x03ttl\"=\n" +
@@ -1259,33 +1279,34 @@ var file_moorage_v1_lease_proto_depIdxs = []int32{
 	1,  // 13: moorage.v1.ListLeasesResponse.leases:type_name -> moorage.v1.Lease
 	17, // 14: moorage.v1.ListLeasesResponse.budget:type_name -> moorage.v1.Size
 	17, // 15: moorage.v1.ListLeasesResponse.held:type_name -> moorage.v1.Size
-	19, // 16: moorage.v1.RenewLeaseRequest.ttl:type_name -> google.protobuf.Duration
-	1,  // 17: moorage.v1.RenewLeaseResponse.lease:type_name -> moorage.v1.Lease
-	19, // 18: moorage.v1.ReleaseLeaseRequest.wait:type_name -> google.protobuf.Duration
-	1,  // 19: moorage.v1.ReleaseLeaseResponse.lease:type_name -> moorage.v1.Lease
-	19, // 20: moorage.v1.PauseLeaseRequest.wait:type_name -> google.protobuf.Duration
-	1,  // 21: moorage.v1.PauseLeaseResponse.lease:type_name -> moorage.v1.Lease
-	19, // 22: moorage.v1.ResumeLeaseRequest.wait:type_name -> google.protobuf.Duration
-	1,  // 23: moorage.v1.ResumeLeaseResponse.lease:type_name -> moorage.v1.Lease
-	2,  // 24: moorage.v1.LeaseService.AcquireLease:input_type -> moorage.v1.AcquireLeaseRequest
-	4,  // 25: moorage.v1.LeaseService.GetLease:input_type -> moorage.v1.GetLeaseRequest
-	6,  // 26: moorage.v1.LeaseService.ListLeases:input_type -> moorage.v1.ListLeasesRequest
-	8,  // 27: moorage.v1.LeaseService.RenewLease:input_type -> moorage.v1.RenewLeaseRequest
-	10, // 28: moorage.v1.LeaseService.ReleaseLease:input_type -> moorage.v1.ReleaseLeaseRequest
-	12, // 29: moorage.v1.LeaseService.PauseLease:input_type -> moorage.v1.PauseLeaseRequest
-	14, // 30: moorage.v1.LeaseService.ResumeLease:input_type -> moorage.v1.ResumeLeaseRequest
-	3,  // 31: moorage.v1.LeaseService.AcquireLease:output_type -> moorage.v1.AcquireLeaseResponse
-	5,  // 32: moorage.v1.LeaseService.GetLease:output_type -> moorage.v1.GetLeaseResponse
-	7,  // 33: moorage.v1.LeaseService.ListLeases:output_type -> moorage.v1.ListLeasesResponse
-	9,  // 34: moorage.v1.LeaseService.RenewLease:output_type -> moorage.v1.RenewLeaseResponse
-	11, // 35: moorage.v1.LeaseService.ReleaseLease:output_type -> moorage.v1.ReleaseLeaseResponse
-	13, // 36: moorage.v1.LeaseService.PauseLease:output_type -> moorage.v1.PauseLeaseResponse
-	15, // 37: moorage.v1.LeaseService.ResumeLease:output_type -> moorage.v1.ResumeLeaseResponse
-	31, // [31:38] is the sub-list for method output_type
-	24, // [24:31] is the sub-list for method input_type
-	24, // [24:24] is the sub-list for extension type_name
-	24, // [24:24] is the sub-list for extension extendee
-	0,  // [0:24] is the sub-list for field type_name
+	17, // 16: moorage.v1.ListLeasesResponse.warm:type_name -> moorage.v1.Size
+	19, // 17: moorage.v1.RenewLeaseRequest.ttl:type_name -> google.protobuf.Duration
+	1,  // 18: moorage.v1.RenewLeaseResponse.lease:type_name -> moorage.v1.Lease
+	19, // 19: moorage.v1.ReleaseLeaseRequest.wait:type_name -> google.protobuf.Duration
+	1,  // 20: moorage.v1.ReleaseLeaseResponse.lease:type_name -> moorage.v1.Lease
+	19, // 21: moorage.v1.PauseLeaseRequest.wait:type_name -> google.protobuf.Duration
+	1,  // 22: moorage.v1.PauseLeaseResponse.lease:type_name -> moorage.v1.Lease
+	19, // 23: moorage.v1.ResumeLeaseRequest.wait:type_name -> google.protobuf.Duration
+	1,  // 24: moorage.v1.ResumeLeaseResponse.lease:type_name -> moorage.v1.Lease
+	2,  // 25: moorage.v1.LeaseService.AcquireLease:input_type -> moorage.v1.AcquireLeaseRequest
+	4,  // 26: moorage.v1.LeaseService.GetLease:input_type -> moorage.v1.GetLeaseRequest
+	6,  // 27: moorage.v1.LeaseService.ListLeases:input_type -> moorage.v1.ListLeasesRequest
+	8,  // 28: moorage.v1.LeaseService.RenewLease:input_type -> moorage.v1.RenewLeaseRequest
+	10, // 29: moorage.v1.LeaseService.ReleaseLease:input_type -> moorage.v1.ReleaseLeaseRequest
+	12, // 30: moorage.v1.LeaseService.PauseLease:input_type -> moorage.v1.PauseLeaseRequest
+	14, // 31: moorage.v1.LeaseService.ResumeLease:input_type -> moorage.v1.ResumeLeaseRequest
+	3,  // 32: moorage.v1.LeaseService.AcquireLease:output_type -> moorage.v1.AcquireLeaseResponse
+	5,  // 33: moorage.v1.LeaseService.GetLease:output_type -> moorage.v1.GetLeaseResponse
+	7,  // 34: moorage.v1.LeaseService.ListLeases:output_type -> moorage.v1.ListLeasesResponse
+	9,  // 35: moorage.v1.LeaseService.RenewLease:output_type -> moorage.v1.RenewLeaseResponse
+	11, // 36: moorage.v1.LeaseService.ReleaseLease:output_type -> moorage.v1.ReleaseLeaseResponse
+	13, // 37: moorage.v1.LeaseService.PauseLease:output_type -> moorage.v1.PauseLeaseResponse
+	15, // 38: moorage.v1.LeaseService.ResumeLease:output_type -> moorage.v1.ResumeLeaseResponse
+	32, // [32:39] is the sub-list for method output_type
+	25, // [25:32] is the sub-list for method input_type
+	25, // [25:25] is the sub-list for extension type_name
+	25, // [25:25] is the sub-list for extension extendee
+	0,  // [0:25] is the sub-list for field type_name
 }
 
 func init() { file_moorage_v1_lease_proto_init() }

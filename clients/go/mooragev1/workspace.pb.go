@@ -6150,7 +6150,7 @@ type CreateSnapshotRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The workspace's name.
 	Workspace string `protobuf:"bytes,1,opt,name=workspace,proto3" json:"workspace,omitempty"`
-	// The snapshot's name, which must be free.
+	// The snapshot's name, which must be free and cannot be a number.
 	Name string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
 	// The revision to keep.
 	At *RevisionRef `protobuf:"bytes,3,opt,name=at,proto3" json:"at,omitempty"`

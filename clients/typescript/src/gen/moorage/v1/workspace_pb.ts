@@ -3494,7 +3494,7 @@ export type CreateSnapshotRequest = Message<"moorage.v1.CreateSnapshotRequest"> 
   workspace: string;
 
   /**
-   * The snapshot's name, which must be free.
+   * The snapshot's name, which must be free and cannot be a number.
    *
    * @generated from field: string name = 2;
    */
