@@ -50,20 +50,23 @@ def test_an_upload_whose_reply_is_lost_is_made_once(probe, lose_reply, ws, tmp_p
     assert (order.value["revision"], ws.revision, ws.read("new")) == ("1", 1, b"whole")
 
 
-def test_an_upload_that_is_cut_starts_again_unless_it_is_a_pipe(probe, relay, ws, large_file):
-    def upload_across_a_cut(kind):
-        probe.do("call", method="getCaller")
-        relay.lose_replies()
-        order = probe.begin("upload", write(ws, kind or "file"), content={"path": large_file, "as": kind})
-        time.sleep(0.5)
-        relay.cut()
-        order.done()
-
-    upload_across_a_cut(None)
+def test_an_upload_that_is_cut_starts_again(probe, relay, ws, large_file):
+    relay.lose_replies()  # with them goes the room to send, so the upload stalls part way
+    order = probe.begin("upload", write(ws, "file"), content={"path": large_file})
+    time.sleep(0.5)
+    relay.cut()
+    order.done()
     assert ws.read("file") == large_file.read_bytes()
+
+
+def test_a_pipe_is_never_sent_twice(probe, lose_reply, ws, tmp_path):
+    (source := tmp_path / "source").write_text("whole")
     with fails("SERVER_UNREACHABLE"):
-        upload_across_a_cut("pipe")
-    assert not ws.exists("pipe") or ws.read("pipe") == large_file.read_bytes()
+        lose_reply(
+            lambda: probe.begin("upload", write(ws, "new"), content={"path": source, "as": "pipe"}),
+            lambda: ws.exists("new"),
+        )
+    assert ws.read("new") == b"whole"
 
 
 def test_a_source_that_breaks_changes_nothing(probe, ws, large_file, tmp_path):
@@ -76,9 +79,10 @@ def test_a_source_that_breaks_changes_nothing(probe, ws, large_file, tmp_path):
 
 
 def test_errors_have_the_servers_code_reason_and_metadata(probe, ws, large_file, tmp_path):
-    with fails("FILE_NOT_FOUND") as missing:
+    ws.symlink("où", "../outside")
+    with fails("FILE_NOT_FOUND", "où") as missing:
         probe.do("download", {"workspace": ws.name, "path": "où"}, path=tmp_path / "copy")
-    assert (missing.value.code, missing.value.metadata["path"]) == ("NOT_FOUND", "où")
+    assert (missing.value.code, missing.value.metadata) == ("NOT_FOUND", {"leaves_workspace": "true"})
     ws.write("taken", b"")
     with fails("FILE_EXISTS"):
         probe.do("upload", write(ws, "taken", ifAbsent=True), content={"path": large_file})
