@@ -28,8 +28,11 @@ func (c *Client) KeepAlive(ctx context.Context, leaseID string) error {
 			codes.Unauthenticated, codes.PermissionDenied:
 			return err
 		}
-		if err := sleep(ctx, pause); err != nil {
-			return err
+		select {
+		case <-time.After(pause):
+		case <-c.open.Done(): // the next renewal reports it
+		case <-ctx.Done():
+			return ctx.Err()
 		}
 	}
 }
