@@ -32,6 +32,7 @@ type Attach struct {
 	ctx     context.Context
 	detach  context.CancelFunc
 	drive   bool
+	id      string
 	offset  atomic.Int64
 	input   *inputLog
 	writing sync.Mutex
@@ -46,7 +47,7 @@ type attachStream = grpc.BidiStreamingClient[pb.AttachRequest, pb.AttachResponse
 // Attach joins the command until Close, or until the context ends. The command goes on after either.
 func (e *Exec) Attach(ctx context.Context, options AttachOptions) (*Attach, error) {
 	a := &Attach{
-		exec: e, drive: !options.ViewOnly, input: newInputLog(),
+		exec: e, drive: !options.ViewOnly, id: newID(), input: newInputLog(),
 		outputs: make(chan *pb.ExecOutput, unreadOutputs), ended: make(chan struct{}),
 	}
 	a.ctx, a.detach = context.WithCancel(ctx)
@@ -91,7 +92,9 @@ func (a *Attach) receiveOnce(offset *int64, progress func()) error {
 	if err != nil {
 		return err
 	}
-	open := &pb.AttachOpen{SandboxId: a.exec.SandboxID, ExecId: a.exec.ID, Offset: *offset, Drive: a.drive}
+	open := &pb.AttachOpen{
+		SandboxId: a.exec.SandboxID, ExecId: a.exec.ID, Offset: *offset, Drive: a.drive, DriverId: a.id,
+	}
 	_ = stream.Send(&pb.AttachRequest{Action: &pb.AttachRequest_Open{Open: open}}) // Recv tells of a failure
 	startSending := sync.OnceFunc(func() { go a.input.send(ctx, stream) })
 	for {
@@ -156,7 +159,7 @@ func (a *Attach) Write(data []byte) (int, error) {
 	if err := a.checkOpen(); err != nil {
 		return 0, err
 	}
-	// A command can end on the last input before that is acknowledged, which is no failure.
+	// A command can end before it has taken all its input, which is no failure.
 	if left := a.input.write(data, a.ended); left > 0 && a.err != nil {
 		return len(data) - left, a.err
 	}

@@ -3149,7 +3149,10 @@ type AttachOpen struct {
 	// Where to replay output from.
 	Offset int64 `protobuf:"varint,3,opt,name=offset,proto3" json:"offset,omitempty"`
 	// Whether to take over the input. An earlier driver's next input gives it ABORTED.
-	Drive         bool `protobuf:"varint,4,opt,name=drive,proto3" json:"drive,omitempty"`
+	Drive bool `protobuf:"varint,4,opt,name=drive,proto3" json:"drive,omitempty"`
+	// Names this driver. Choose it at random, and give it again on each reconnect: that gives ABORTED if
+	// another has taken over meanwhile. Without it, every call is a new driver.
+	DriverId      string `protobuf:"bytes,5,opt,name=driver_id,json=driverId,proto3" json:"driver_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3210,6 +3213,13 @@ func (x *AttachOpen) GetDrive() bool {
 		return x.Drive
 	}
 	return false
+}
+
+func (x *AttachOpen) GetDriverId() string {
+	if x != nil {
+		return x.DriverId
+	}
+	return ""
 }
 
 // A message from an attached caller. The first is `open`; only a driver sends more.
@@ -3408,7 +3418,8 @@ type isAttachResponse_Event interface {
 
 type AttachResponse_StdinOffset struct {
 	// How much input the exec has taken, sent again after each `input`.
-	// After a reconnect, send again what lies beyond it.
+	// After a reconnect, send again what lies beyond it. Input that ends the command is
+	// acknowledged before that end is shown.
 	StdinOffset int64 `protobuf:"varint,1,opt,name=stdin_offset,json=stdinOffset,proto3,oneof"`
 }
 
@@ -3846,14 +3857,15 @@ const file_moorage_v1_sandbox_proto_rawDesc = "" +
 	"\aexec_id\x18\x02 \x01(\tR\x06execId\x12-\n" +
 	"\x04wait\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\x04wait\":\n" +
 	"\x12CancelExecResponse\x12$\n" +
-	"\x04exec\x18\x01 \x01(\v2\x10.moorage.v1.ExecR\x04exec\"r\n" +
+	"\x04exec\x18\x01 \x01(\v2\x10.moorage.v1.ExecR\x04exec\"\x8f\x01\n" +
 	"\n" +
 	"AttachOpen\x12\x1d\n" +
 	"\n" +
 	"sandbox_id\x18\x01 \x01(\tR\tsandboxId\x12\x17\n" +
 	"\aexec_id\x18\x02 \x01(\tR\x06execId\x12\x16\n" +
 	"\x06offset\x18\x03 \x01(\x03R\x06offset\x12\x14\n" +
-	"\x05drive\x18\x04 \x01(\bR\x05drive\"\xa7\x01\n" +
+	"\x05drive\x18\x04 \x01(\bR\x05drive\x12\x1b\n" +
+	"\tdriver_id\x18\x05 \x01(\tR\bdriverId\"\xa7\x01\n" +
 	"\rAttachRequest\x12,\n" +
 	"\x04open\x18\x01 \x01(\v2\x16.moorage.v1.AttachOpenH\x00R\x04open\x12\x16\n" +
 	"\x05input\x18\x02 \x01(\fH\x00R\x05input\x12\x12\n" +

@@ -72,6 +72,7 @@ type SandboxServiceClient interface {
 	// Lists the workspace files that were read while an exec with `track_reads` ran.
 	ListExecReads(ctx context.Context, in *ListExecReadsRequest, opts ...grpc.CallOption) (*ListExecReadsResponse, error)
 	// Writes to an exec's open input, and waits while the command is not reading.
+	// New bytes displace an attached driver.
 	WriteStdin(ctx context.Context, in *WriteStdinRequest, opts ...grpc.CallOption) (*WriteStdinResponse, error)
 	// Sends a signal to a running exec's process group.
 	SignalExec(ctx context.Context, in *SignalExecRequest, opts ...grpc.CallOption) (*SignalExecResponse, error)
@@ -319,6 +320,7 @@ type SandboxServiceServer interface {
 	// Lists the workspace files that were read while an exec with `track_reads` ran.
 	ListExecReads(context.Context, *ListExecReadsRequest) (*ListExecReadsResponse, error)
 	// Writes to an exec's open input, and waits while the command is not reading.
+	// New bytes displace an attached driver.
 	WriteStdin(context.Context, *WriteStdinRequest) (*WriteStdinResponse, error)
 	// Sends a signal to a running exec's process group.
 	SignalExec(context.Context, *SignalExecRequest) (*SignalExecResponse, error)

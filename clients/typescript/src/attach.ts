@@ -1,5 +1,5 @@
 import { Code } from "@connectrpc/connect";
-import type { Cancellable, Connection } from "./connection.js";
+import { type Cancellable, type Connection, newId } from "./connection.js";
 import { bytesOf } from "./content.js";
 import { MoorageError } from "./errors.js";
 import type { Exec } from "./exec.js";
@@ -25,6 +25,7 @@ export class Attach {
   /** Where to attach next time: just past what `output` has given. */
   offset: bigint;
   readonly #drive: boolean;
+  readonly #driverId = newId();
   readonly #attached: AbortController;
   readonly #changes = new Changes();
   readonly #input = new InputLog(this.#changes);
@@ -108,7 +109,7 @@ export class Attach {
 
   async #taken(offset: bigint): Promise<void> {
     await this.#changes.until(() => this.#input.start >= offset || this.#end);
-    // A command can end on the last input before that is acknowledged, which is no failure.
+    // A command can end before it has taken all its input, which is no failure.
     if (this.#input.start < offset && this.#end?.error) throw this.#end.error;
   }
 
@@ -143,7 +144,8 @@ export class Attach {
 
   /** One call. A driver sends input only once the server has said where that goes on. */
   async *#call(offset: bigint, signal: AbortSignal): AsyncGenerator<pb.AttachResponse, void> {
-    const open = { sandboxId: this.exec.sandboxId, execId: this.exec.id, offset, drive: this.#drive };
+    const { sandboxId, id: execId } = this.exec;
+    const open = { sandboxId, execId, offset, drive: this.#drive, driverId: this.#driverId };
     const [input, changes] = [this.#input, this.#changes];
     let driving = false;
     signal.addEventListener("abort", () => changes.announce());

@@ -131,7 +131,7 @@ class Service:
 
     async def _op_attach(self, channel: Channel, request: Message) -> Message:
         execution = self._execs.get(request["id"])
-        return {"driver": execution.attach(), "stdin_offset": execution.stdin.offset}
+        return {"driver": execution.attach(request["driver_id"]), "stdin_offset": execution.stdin.offset}
 
     async def _op_stdin(self, channel: Channel, request: Message) -> Message:
         execution, driver = self._execs.get(request["id"]), request["driver"]
@@ -143,7 +143,10 @@ class Service:
         )
         execution.check_driver(driver)
         if has_room:
+            before = stdin.offset
             stdin.write(request["offset"], request["data"], request["eof"])
+            if driver is None and stdin.offset > before:
+                execution.attach()  # the driver's next bytes would be skipped as sent before
         return {"offset": stdin.offset}
 
     async def _op_resize(self, channel: Channel, request: Message) -> Message:

@@ -12,7 +12,7 @@ from moorage_server.db.database import Database
 from moorage_server.db.requests import Request, once
 from moorage_server.db.tables.sandbox import ExecRow, ExecState, LeaseRow
 from moorage_server.errors import FailedPrecondition, InvalidArgument, OutOfRange
-from moorage_server.identity import Caller, new_id
+from moorage_server.identity import Caller, check_chosen_id, new_id
 from moorage_server.providers.base import Streams
 from moorage_server.sandbox import lifecycle, link
 from moorage_server.sandbox.commands import Command, check_stdin, check_terminal
@@ -44,8 +44,10 @@ class Controls:
             record, lambda guest: guest.write_stdin(record.id, offset, data, eof=eof, driver=driver)
         )
 
-    async def take_input(self, record: ExecRow) -> link.Attached | None:
-        return await self._call(record, lambda guest: guest.attach(record.id))
+    async def take_input(self, record: ExecRow, driver_id: str) -> link.Attached | None:
+        if driver_id:
+            check_chosen_id("driver_id", driver_id)
+        return await self._call(record, lambda guest: guest.attach(record.id, driver_id))
 
     async def resize(self, record: ExecRow, rows: int, columns: int, driver: int) -> None:
         check_terminal(rows, columns)

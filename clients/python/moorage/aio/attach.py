@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Self
 
 import grpc
 
+from moorage import _wire
 from moorage._input_log import InputLog
 from moorage._waiting import Deadline
 from moorage.aio import runtime
@@ -50,6 +51,7 @@ class AsyncAttach:
         self._transport = transport
         self._exec = command
         self._drive = drive
+        self._driver_id = _wire.new_id()
         self._input = InputLog()
         self._size: tuple[int, int] | None = None
         self._room = runtime.Event()
@@ -86,7 +88,11 @@ class AsyncAttach:
             await self._transport.prepare()
             connection = self._connection = _AsyncConnection(self._transport)
             opening = pb.AttachOpen(
-                sandbox_id=self._exec.sandbox_id, exec_id=self._exec.id, offset=self.offset, drive=self._drive
+                sandbox_id=self._exec.sandbox_id,
+                exec_id=self._exec.id,
+                offset=self.offset,
+                drive=self._drive,
+                driver_id=self._driver_id,
             )
             try:
                 await connection.call.send(pb.AttachRequest(open=opening))

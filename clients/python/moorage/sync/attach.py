@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Self
 
 import grpc
 
+from moorage import _wire
 from moorage._input_log import InputLog
 from moorage._waiting import Deadline
 from moorage.errors import FailedPreconditionError
@@ -51,6 +52,7 @@ class Attach:
         self._transport = transport
         self._exec = command
         self._drive = drive
+        self._driver_id = _wire.new_id()
         self._input = InputLog()
         self._size: tuple[int, int] | None = None
         self._room = runtime.Event()
@@ -87,7 +89,11 @@ class Attach:
             self._transport.prepare()
             connection = self._connection = _Connection(self._transport)
             opening = pb.AttachOpen(
-                sandbox_id=self._exec.sandbox_id, exec_id=self._exec.id, offset=self.offset, drive=self._drive
+                sandbox_id=self._exec.sandbox_id,
+                exec_id=self._exec.id,
+                offset=self.offset,
+                drive=self._drive,
+                driver_id=self._driver_id,
             )
             try:
                 connection.call.send(pb.AttachRequest(open=opening))

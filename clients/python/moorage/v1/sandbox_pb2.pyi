@@ -1680,6 +1680,7 @@ class AttachOpen(_message.Message):
     EXEC_ID_FIELD_NUMBER: _builtins.int
     OFFSET_FIELD_NUMBER: _builtins.int
     DRIVE_FIELD_NUMBER: _builtins.int
+    DRIVER_ID_FIELD_NUMBER: _builtins.int
     sandbox_id: _builtins.str
     """The sandbox's id."""
     exec_id: _builtins.str
@@ -1688,6 +1689,10 @@ class AttachOpen(_message.Message):
     """Where to replay output from."""
     drive: _builtins.bool
     """Whether to take over the input. An earlier driver's next input gives it ABORTED."""
+    driver_id: _builtins.str
+    """Names this driver. Choose it at random, and give it again on each reconnect: that gives ABORTED if
+    another has taken over meanwhile. Without it, every call is a new driver.
+    """
     def __init__(
         self,
         *,
@@ -1695,10 +1700,11 @@ class AttachOpen(_message.Message):
         exec_id: _builtins.str = ...,
         offset: _builtins.int = ...,
         drive: _builtins.bool = ...,
+        driver_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["drive", b"drive", "exec_id", b"exec_id", "offset", b"offset", "sandbox_id", b"sandbox_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["drive", b"drive", "driver_id", b"driver_id", "exec_id", b"exec_id", "offset", b"offset", "sandbox_id", b"sandbox_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1754,7 +1760,8 @@ class AttachResponse(_message.Message):
     OUTPUT_FIELD_NUMBER: _builtins.int
     stdin_offset: _builtins.int
     """How much input the exec has taken, sent again after each `input`.
-    After a reconnect, send again what lies beyond it.
+    After a reconnect, send again what lies beyond it. Input that ends the command is
+    acknowledged before that end is shown.
     """
     @_builtins.property
     def output(self) -> Global___ExecOutput:

@@ -224,6 +224,7 @@ class SandboxServiceServicer:
 
     def WriteStdin(self, request, context):
         """Writes to an exec's open input, and waits while the command is not reading.
+        New bytes displace an attached driver.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -60,7 +60,9 @@ class SandboxServiceStub:
     ListExecReads: _grpc.UnaryUnaryMultiCallable[_sandbox_pb2.ListExecReadsRequest, _sandbox_pb2.ListExecReadsResponse]
     """Lists the workspace files that were read while an exec with `track_reads` ran."""
     WriteStdin: _grpc.UnaryUnaryMultiCallable[_sandbox_pb2.WriteStdinRequest, _sandbox_pb2.WriteStdinResponse]
-    """Writes to an exec's open input, and waits while the command is not reading."""
+    """Writes to an exec's open input, and waits while the command is not reading.
+    New bytes displace an attached driver.
+    """
     SignalExec: _grpc.UnaryUnaryMultiCallable[_sandbox_pb2.SignalExecRequest, _sandbox_pb2.SignalExecResponse]
     """Sends a signal to a running exec's process group."""
     CancelExec: _grpc.UnaryUnaryMultiCallable[_sandbox_pb2.CancelExecRequest, _sandbox_pb2.CancelExecResponse]
@@ -102,7 +104,9 @@ class SandboxServiceAsyncStub(SandboxServiceStub):
     ListExecReads: _aio.UnaryUnaryMultiCallable[_sandbox_pb2.ListExecReadsRequest, _sandbox_pb2.ListExecReadsResponse]  # type: ignore[assignment]
     """Lists the workspace files that were read while an exec with `track_reads` ran."""
     WriteStdin: _aio.UnaryUnaryMultiCallable[_sandbox_pb2.WriteStdinRequest, _sandbox_pb2.WriteStdinResponse]  # type: ignore[assignment]
-    """Writes to an exec's open input, and waits while the command is not reading."""
+    """Writes to an exec's open input, and waits while the command is not reading.
+    New bytes displace an attached driver.
+    """
     SignalExec: _aio.UnaryUnaryMultiCallable[_sandbox_pb2.SignalExecRequest, _sandbox_pb2.SignalExecResponse]  # type: ignore[assignment]
     """Sends a signal to a running exec's process group."""
     CancelExec: _aio.UnaryUnaryMultiCallable[_sandbox_pb2.CancelExecRequest, _sandbox_pb2.CancelExecResponse]  # type: ignore[assignment]
@@ -225,7 +229,9 @@ class SandboxServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _sandbox_pb2.WriteStdinRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_sandbox_pb2.WriteStdinResponse, _abc.Awaitable[_sandbox_pb2.WriteStdinResponse]]:
-        """Writes to an exec's open input, and waits while the command is not reading."""
+        """Writes to an exec's open input, and waits while the command is not reading.
+        New bytes displace an attached driver.
+        """
 
     @_abc_1.abstractmethod
     def SignalExec(

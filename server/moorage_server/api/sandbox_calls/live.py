@@ -7,7 +7,7 @@ from collections.abc import AsyncGenerator, AsyncIterator
 from moorage.v1 import sandbox_pb2 as pb
 from moorage_server.api.context import Context, caller
 from moorage_server.api.sandbox_messages import output_message
-from moorage_server.db.tables.sandbox import ExecRow
+from moorage_server.db.tables.sandbox import ExecRow, ExecState
 from moorage_server.errors import InvalidArgument
 from moorage_server.lease.leases import Leases
 from moorage_server.sandbox.controls import Controls
@@ -47,22 +47,34 @@ class LiveCalls:
         attached = None
         if first.open.drive:
             caller().check_writes()
-            attached = await self._controls.take_input(record) or Attached(driver=0, stdin_offset=0)
+            attached = await self._controls.take_input(record, first.open.driver_id)
+            attached = attached or Attached(driver=0, stdin_offset=0)
             yield pb.AttachResponse(stdin_offset=attached.stdin_offset)
+        writing = asyncio.Lock()
         responses = merged(
-            self._shown(record, first.open.offset), self._taken(record, attached, request_iterator)
+            self._shown(record, first.open.offset, writing),
+            self._taken(record, attached, request_iterator, writing),
         )
         async with contextlib.aclosing(responses):
             async for response in responses:
                 yield response
 
-    async def _shown(self, record: ExecRow, offset: int) -> AsyncGenerator[pb.AttachResponse]:
+    async def _shown(
+        self, record: ExecRow, offset: int, writing: asyncio.Lock
+    ) -> AsyncGenerator[pb.AttachResponse]:
         async with contextlib.aclosing(self._outputs.follow(record, offset)) as outputs:
             async for output in outputs:
+                if output.record.state in (ExecState.COMMITTING, ExecState.FINISHED):
+                    async with writing:
+                        pass  # the input that ended the command is acknowledged first
                 yield pb.AttachResponse(output=output_message(output))
 
     async def _taken(
-        self, record: ExecRow, attached: Attached | None, requests: AsyncIterator[pb.AttachRequest]
+        self,
+        record: ExecRow,
+        attached: Attached | None,
+        requests: AsyncIterator[pb.AttachRequest],
+        writing: asyncio.Lock,
     ) -> AsyncGenerator[pb.AttachResponse]:
         if attached is None:
             async for _ in requests:
@@ -73,11 +85,12 @@ class LiveCalls:
         async for request in requests:
             match request.WhichOneof("action"):
                 case "input" | "eof":
-                    await self._controls.write_stdin(
-                        record, offset, request.input, eof=request.eof, driver=driver
-                    )
-                    offset += len(request.input)
-                    yield pb.AttachResponse(stdin_offset=offset)
+                    async with writing:
+                        await self._controls.write_stdin(
+                            record, offset, request.input, eof=request.eof, driver=driver
+                        )
+                        offset += len(request.input)
+                        yield pb.AttachResponse(stdin_offset=offset)
                 case "resize":
                     await self._controls.resize(record, request.resize.rows, request.resize.columns, driver)
                 case _:

@@ -40,6 +40,8 @@ class Execution:
         self.launch: Launch | None = None
         self.had_company = False
         """Whether another exec ran beside it, to which a limit's counter may be due."""
+        self._driver_id = ""
+        self._driver_ids: set[str] = set()
         self._table = table
         self._is_terminal = bool(command["terminal"])
         self._status: int | None = None
@@ -73,7 +75,13 @@ class Execution:
         if driver is not None and driver != self.driver:
             raise Refusal("driver_displaced")
 
-    def attach(self) -> int:
+    def attach(self, driver_id: str = "") -> int:
+        """A displaced driver cannot come back: it would take another's input for its own."""
+        if driver_id and driver_id != self._driver_id:
+            if driver_id in self._driver_ids:
+                raise Refusal("driver_displaced")
+            self._driver_ids.add(driver_id)
+        self._driver_id = driver_id
         self.driver += 1
         self.output.changed.fire()
         self.stdin.changed.fire()

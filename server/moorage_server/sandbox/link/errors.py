@@ -51,7 +51,7 @@ class TooManyExecs(ResourceExhausted):
 
 class DriverDisplaced(Aborted):
     def __init__(self) -> None:
-        super().__init__("DRIVER_DISPLACED", "Another client has attached as the exec's driver.")
+        super().__init__("DRIVER_DISPLACED", "Another client has taken over the exec's input.")
 
 
 class StdinGap(OutOfRange):

@@ -89,9 +89,9 @@ class Guest:
             raise ProtocolViolation("output that was not asked for")
         return output
 
-    async def attach(self, exec_id: str) -> Attached:
-        """Become the exec's one driver, displacing the last."""
-        return await self._call(Attached, "attach", id=exec_id)
+    async def attach(self, exec_id: str, driver_id: str = "") -> Attached:
+        """Become the exec's one driver, displacing the last. An id that was displaced is refused."""
+        return await self._call(Attached, "attach", id=exec_id, driver_id=driver_id)
 
     async def write_stdin(
         self, exec_id: str, offset: int, data: bytes, *, eof: bool = False, driver: int | None = None

@@ -1,0 +1,68 @@
+"""One driver has an exec's input, and none of its bytes is lost or taken for another's."""
+
+import queue
+
+import grpc
+import pytest
+
+import moorage
+from moorage import Client
+from moorage.v1 import sandbox_pb2 as pb
+from moorage.v1.sandbox_pb2_grpc import SandboxServiceStub
+from tests.support.tcp_proxy import TcpProxy
+
+
+def test_a_driver_that_reconnects_does_not_take_the_input_back(server, box):
+    started = box.start("cat", stdin_open=True)
+    with (
+        TcpProxy(server.port) as proxy,
+        Client(f"127.0.0.1:{proxy.port}", token=server.token) as far,
+        far.sandbox(box.id).exec(started.id).attach() as old,
+    ):
+        old_output = old.output()
+        proxy.cut()
+        old.write(b"a")
+        assert next(old_output).data == b"a"
+        proxy.cut()
+        with started.attach() as new:
+            new.write(b"b")
+            with pytest.raises(moorage.AbortedError):
+                next(old_output)
+            new.write(b"c")
+            new.close_stdin()
+            assert b"".join(chunk.data for chunk in new.output()) == b"abc"
+
+
+def test_a_driver_is_told_of_input_that_was_written_past_it(box):
+    started = box.start("cat", stdin_open=True)
+    with started.attach() as driver:
+        started.write(b"abc")
+        driver.write(b"12345")
+        driver.close_stdin()
+        with pytest.raises(moorage.AbortedError):
+            list(driver.output())
+    started.write(b"d", eof=True)
+    assert started.wait().stdout == b"abcd"
+
+
+def test_the_input_that_ends_a_command_is_acknowledged_before_the_end(server, box):
+    # It exits without reading, so the third piece is still waiting for room when it does.
+    started = box.start("until [ -e /tmp/go ]; do sleep .05; done", stdin_open=True)
+    piece, requests = bytes(2**20), queue.SimpleQueue()
+    requests.put(pb.AttachRequest(open=pb.AttachOpen(sandbox_id=box.id, exec_id=started.id, drive=True)))
+    for data in (piece, piece, b"!"):
+        requests.put(pb.AttachRequest(input=data))
+    acknowledged = 0
+    with grpc.insecure_channel(server.address) as channel:
+        try:
+            for response in SandboxServiceStub(channel).Attach(
+                iter(requests.get, None), metadata=server.metadata
+            ):
+                acknowledged = max(acknowledged, response.stdin_offset)
+                if response.stdin_offset == 2 * len(piece):
+                    box.run("touch /tmp/go")
+                if response.output.exec.state >= pb.EXEC_STATE_COMMITTING:
+                    assert acknowledged == 2 * len(piece) + 1
+        finally:
+            requests.put(None)
+    assert response.output.done
