@@ -47,7 +47,7 @@ class Gate:
         )
         self._listener.setblocking(False)
         self._strangers: dict[_Session, None] = {}
-        """Oldest first."""
+        """From addresses that have never shown the token, oldest first."""
 
     async def serve(self, service: PodService) -> None:
         while True:
@@ -61,22 +61,27 @@ class Gate:
     async def _admit(self, outer: socket.socket, service: PodService) -> None:
         with Ignoring(OSError), outer:
             session = _Session(outer, self._context)
-            if len(self._strangers) >= _MAX_STRANGERS:
-                # The oldest gives way, so that silent connections cannot shut the server out.
-                oldest = next(iter(self._strangers))
-                del self._strangers[oldest]
-                oldest.break_off()
-            self._strangers[session] = None
+            address = outer.getpeername()[0].removeprefix("::ffff:")
+            if address not in service.callers:
+                self._note_stranger(session)
             try:
                 token = await session.read_token()
             finally:
                 self._strangers.pop(session, None)
             if same(token, self._token):
-                service.callers.add(outer.getpeername()[0].removeprefix("::ffff:"))
+                service.callers.add(address)
                 ours, theirs = socket.socketpair(type=socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
                 with ours:
                     loop.spawn(service.converse(Channel(theirs.detach())))
                     await session.carry(ours)
+
+    def _note_stranger(self, session: _Session) -> None:
+        """The oldest gives way, so that silent connections cannot shut the server out."""
+        self._strangers[session] = None
+        if len(self._strangers) > _MAX_STRANGERS:
+            oldest = next(iter(self._strangers))
+            del self._strangers[oldest]
+            oldest.break_off()
 
 
 class _Session:
