@@ -19,6 +19,7 @@ from tests.support.services import Postgres, SeaweedFS
 # `make test-kubernetes` sets this. Every server then starts its sandboxes in the cluster of KUBECONFIG.
 ON_KUBERNETES = os.environ.get("TEST_PROVIDER") == "kubernetes"
 BACKENDS = ["cloud"] if ON_KUBERNETES else ["embedded", "cloud"]
+WARM_PODS = 3  # Most of a test's time would be its pod's start.
 collect_ignore = [] if ON_KUBERNETES else ["kubernetes"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -114,7 +115,7 @@ def cloud_server(s3, postgres, release, tmp_path_factory):
     with _servers(Backend.cloud(s3, postgres, release), tmp_path_factory.mktemp("home")) as start:
         settings = {"budget_memory_mb": 1_000_000}
         if ON_KUBERNETES:
-            settings |= {"warm_pools": [{"template": "busybox", "count": 1}], "cleanup_interval_seconds": 2}
+            settings |= {"warm_pools": [{"count": WARM_PODS}], "cleanup_interval_seconds": 2}
         server = start(**settings)
         if ON_KUBERNETES:
             server.replica = start(**settings)

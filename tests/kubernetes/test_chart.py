@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from urllib.parse import urlsplit
 
 import trustme
 from lightkube.resources.core_v1 import Pod
@@ -36,6 +37,7 @@ def ready_replicas(release):
 
 def test_the_charts_replicas_serve_and_one_takes_over_from_the_other(release, backend, postgres, tmp_path):
     host, authority = nodes.own_address(release), trustme.CA()
+    api = urlsplit(release.admin.config.cluster.server)
     certificate = authority.issue_cert("moorage.test")
     authority.cert_pem.write_to_path(tmp_path / "ca.pem")
     tls = Tls(ca_cert=tmp_path / "ca.pem", server_name="moorage.test")
@@ -48,7 +50,13 @@ def test_the_charts_replicas_serve_and_one_takes_over_from_the_other(release, ba
             store=backend.store,
             tlsSecret="tls",
             settings={"templates": TEMPLATES, "budget_memory_mb": 4_000_000, "sandbox_max_processes": 100},
-            env={"AWS_ENDPOINT_URL": f"http://{s3.address}", "AWS_EC2_METADATA_DISABLED": True},
+            env={
+                "AWS_ENDPOINT_URL": f"http://{s3.address}",
+                "AWS_EC2_METADATA_DISABLED": True,
+                # The cluster may have no proxy for Services.
+                "KUBERNETES_SERVICE_HOST": api.hostname,
+                "KUBERNETES_SERVICE_PORT": api.port or 443,
+            },
             resources={"requests": {"cpu": "100m"}},
             secrets={
                 "moorage": S3_KEYS

@@ -29,6 +29,11 @@ try: socket.create_connection((sys.argv[1], int(sys.argv[2])), 3)
 except OSError: print("no", end="")
 else: print("yes", end="")
 """
+CROWDS = f"""
+import socket, time
+silent = [socket.create_connection(("127.0.0.1", {layout.PORT}), 20) for _ in range(300)]
+print(silent[0].recv(1) or "turned away"); time.sleep(600)
+"""
 
 
 def credentials_of(pods, box):
@@ -88,10 +93,8 @@ async def test_only_the_holder_of_its_secret_is_heard(pods):
         with contextlib.closing(Guest(Endpoint(pod.status.podIP, credentials).dial)) as guest:
             await guest.claim(1)
 
-    with contextlib.ExitStack() as silent:
-        for _ in range(300):
-            silent.enter_context(socket.create_connection((pod.status.podIP, layout.PORT)))
-        await claim(own)
+    await box.output_until(await box.start(["python3", "-uc", CROWDS]), b"turned away")
+    await asyncio.gather(*(claim(own) for _ in range(300)))
     for wrong in (layout.TOKEN, layout.CERTIFICATE):
         with pytest.raises(GuestUnreachable):
             await claim(own | {wrong: others[wrong]})

@@ -6,11 +6,12 @@ import subprocess
 import sys
 
 import pytest
-from lightkube.resources.core_v1 import Node, Pod
+from lightkube.resources.core_v1 import Pod
 
 import moorage
 from moorage_server.errors import FailedPrecondition
 from moorage_server.providers.base import MachineSpec
+from tests.conftest import WARM_PODS
 from tests.kubernetes import nodes
 from tests.support.machines import with_provider
 from tests.support.server import as_variables
@@ -87,9 +88,9 @@ def test_a_pod_without_a_lease_is_removed_and_another_installations_is_not(serve
 def test_a_warm_pod_serves_one_sandbox(release, client, ws):
     used = []
     for _ in range(2):
-        wait_until(lambda: client.budget().warm_machines == 1, "the pool to fill")
+        wait_until(lambda: client.budget().warm_machines == WARM_PODS, "the pool to fill")
         waiting = {pod.metadata.name for pod in release.pods()}
-        with ws.sandbox(template="busybox") as box:
+        with ws.sandbox() as box:
             assert box.run("ls /tmp; touch /tmp/used").stdout == b""
             used.append(pod_of(release, box).metadata.name)
         assert used[-1] in waiting
@@ -117,7 +118,8 @@ def test_doctor_tries_each_template_in_the_cluster(release):
     }, report
 
 
-def test_a_lost_node_is_named_and_the_sandbox_moves(release, ws, box):
+def test_a_lost_node_is_named_and_the_sandbox_moves(release, box):
+    """The last of all, because the node takes a while to return."""
     box.run("echo kept > f")
     node, started = pod_of(release, box).spec.nodeName, start_waiting(box)
     wait_until(lambda: pod_of(release, box).status.phase == "Running", "the node to report the pod")
@@ -125,4 +127,3 @@ def test_a_lost_node_is_named_and_the_sandbox_moves(release, ws, box):
         assert loss_of(box, started) == ("NODE_LOST", "the machine lost its node")
         assert box.run("cat f").stdout == b"kept\n"
         assert pod_of(release, box).spec.nodeName != node
-    wait_until(lambda: not release.admin.get(Node, node).spec.taints, "the node to return")

@@ -1,0 +1,60 @@
+"""What can be shown of the kubernetes provider with no cluster. The rest is in tests/kubernetes."""
+
+import subprocess
+import sys
+
+import pytest
+
+from moorage_server.errors import InvalidArgument
+from moorage_server.providers.base import MachineState
+from moorage_server.providers.kubernetes.status import state_of
+from moorage_server.settings import load_settings
+
+RUNNING = [{"type": "Ready", "status": "True"}, {"type": "ContainersReady", "status": "True"}]
+OUT_OF_TOUCH = [{"type": "Ready", "status": "False"}, RUNNING[1]]
+
+
+def disrupted(reason):
+    return {"type": "DisruptionTarget", "status": "True", "reason": reason}
+
+
+def ended(reason):
+    return [{"state": {"terminated": {"exitCode": 137, "reason": reason}}}]
+
+
+@pytest.mark.parametrize(
+    ("status", "state"),
+    [
+        ({"containerStatuses": ended("OOMKilled")}, MachineState.OUT_OF_MEMORY),
+        ({"containerStatuses": ended("Error")}, MachineState.DEAD),
+        ({"phase": "Failed", "reason": "Evicted", "containerStatuses": ended("Error")}, MachineState.EVICTED),
+        ({"conditions": [*RUNNING, disrupted("PreemptionByScheduler")]}, MachineState.EVICTED),
+        ({"conditions": [*RUNNING, disrupted("DeletionByTaintManager")]}, MachineState.EVICTED),
+        ({"conditions": [*OUT_OF_TOUCH, disrupted("DeletionByTaintManager")]}, MachineState.NODE_LOST),
+        (
+            {"conditions": [OUT_OF_TOUCH[0] | {"reason": "ReadinessGatesNotReady"}, RUNNING[1]]},
+            MachineState.RUNNING,
+        ),
+    ],
+)
+def test_statuses_that_the_test_cluster_cannot_be_made_to_give(status, state):
+    assert state_of({"metadata": {}, "status": status}) is state
+
+
+@pytest.mark.parametrize(
+    ("flags", "named"),
+    [
+        ({"provider": "kubernetes"}, "kubernetes_guest_image"),
+        ({"provider": "k8s"}, "'local' or 'kubernetes'"),
+        ({"kubernetes_pod": '{"nodeSelector": {}}'}, "kubernetes_pod.nodeSelector"),
+        ({"templates": '{"a": {"pod": {"tolerations": [{"kee": "x"}]}}}'}, "tolerations.0.kee"),
+    ],
+)
+def test_a_bad_setting_is_named(tmp_path, flags, named):
+    with pytest.raises(InvalidArgument, match=named):
+        load_settings({"home": str(tmp_path), **flags})
+
+
+def test_a_local_server_loads_nothing_of_it():
+    loaded = "import sys, moorage_server.app; print([name for name in sys.modules if 'kube' in name])"
+    assert subprocess.check_output([sys.executable, "-c", loaded], text=True) == "[]\n"
