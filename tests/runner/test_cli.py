@@ -26,7 +26,7 @@ def cli(server, tmp_path):
         yield cli
 
 
-def test_a_turn_prints_its_answer_and_can_be_taken_up_after_a_pause(cli, model, name, tmp_path):
+def test_a_turn_prints_its_answer_and_can_be_taken_up_after_a_pause(cli, client, model, name, tmp_path):
     (tmp_path / "my chart.PNG").write_bytes(PNG)
     script = model.script(use("list_files"), Refuse(429, "insufficient_quota"), Say("A chart."))
     made_with = ("-w", name, "-m", "openai-seeing", "--instructions", script.instructions)
@@ -42,15 +42,23 @@ def test_a_turn_prints_its_answer_and_can_be_taken_up_after_a_pause(cli, model, 
     turn_id, conversation_id = re.search(r"moorage work resume (\S+); moorage turn -c (\S+)", said).groups()
     assert turn_id in [item["id"] for item in cli.json("work", "list")]
     assert cli("work", "resume", turn_id).stdout == b"running\n"
-    for _ in ("perhaps while it runs", "after its end"):
-        assert cli("turn", "-c", conversation_id).stdout == b"A chart.\n"
+    client.turn(turn_id).wait(120)
+    assert cli("turn", "-c", conversation_id).stdout == b"A chart.\n"
     failed = cli("turn", "-c", conversation_id, "--json", "And?", status=1)
     assert json.loads(failed.stdout.splitlines()[-1])["status"]["reason"] == "MODEL_NOT_FOUND"
+
+    assert re.search(rb"status.state +completed", cli("work", "show", turn_id).stdout)
+    assert cli("conversation", "show", conversation_id).stdout == b"> What is it?\nA chart.\n> And?\n"
+    assert b"no model is named" in cli("turn", "-w", name, "Hello", status=1).stderr
+    assert [item["id"] for item in cli.json("conversation", "list", "-w", name)] == [conversation_id]
+    cli("conversation", "delete", conversation_id)
+    assert client.conversations(workspace=name) == []
 
 
 def test_a_chat_on_a_terminal_takes_attachments_and_ctrl_c(cli, client, model, name, tmp_path):
     (chart := tmp_path / "my chart.png").write_bytes(PNG)
-    script = model.script(Say("Endless words", gate=(gate := threading.Event())), Say("A \x1b[2Jchart."))
+    endless = Say("Endless words", gate=(gate := threading.Event()))
+    script = model.script(endless, Refuse(429, "insufficient_quota"), Say("A \x1b[2Jchart."))
     with tempfile.TemporaryDirectory(dir="/tmp") as directory:  # short enough for a socket
         tmux = Tmux(cli.env, directory)
         try:
@@ -65,12 +73,16 @@ def test_a_chat_on_a_terminal_takes_attachments_and_ctrl_c(cli, client, model, n
             gate.set()
             tmux.type(f"/attach {chart}")
             tmux.type("What is this?")
+            tmux.expect(r"/stop\s+^>")
+            tmux.type("Hello?")
+            tmux.expect(r"not sent.*\s+^>")
+            tmux.type("/resume")
             tmux.expect(r"^A \\x1b\[2Jchart\.\s+^>")
             tmux("send-keys", "C-d")
             tmux.expect("left=0")
         finally:
             tmux("kill-server")
-    assert script.requests[1].files == [PNG]
+    assert script.requests[2].files == [PNG]
     [conversation] = client.conversations(workspace=name)
     assert [info.status.state for info in client.turns(conversation_id=conversation.id)] == [
         "stopped",

@@ -26,7 +26,7 @@ _DETACH_KEY = "]"
 
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.option("--name", metavar="NAME", default="agent", show_default=True, help="The agent's name.")
-@click.option("--sandbox", metavar="NAME", default="", help="The sandbox to use, made if absent.")
+@click.option("--sandbox", metavar="NAME", default="", help="A sandbox's id, or its name: made if absent.")
 @attachment_option
 @sandbox_flags
 @lasting_flags

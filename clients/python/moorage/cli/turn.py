@@ -1,6 +1,7 @@
 """`moorage turn`."""
 
 import contextlib
+import os
 import shlex
 import sys
 from collections.abc import Iterator, Sequence
@@ -9,16 +10,17 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from moorage.cli.common import connect, escape, json_option, print_json, progress, warn
+from moorage.cli.common import connect, connection_options, explain, json_option, progress, warn
+from moorage.cli.flags import POSITIVE, pairs
+from moorage.cli.transcript import Transcript
 from moorage.errors import MoorageError
 
 if TYPE_CHECKING:
     from moorage.sync.conversation import Conversation
     from moorage.sync.turn import Turn
-    from moorage.turns import Event
+    from moorage.turns import WorkStatus
 
 _FAILED, _NEEDS_SOMEONE = 1, 3
-_SHOWN_CHARACTERS = 160
 _MADE_WITH = (
     "workspace",
     "model",
@@ -28,6 +30,10 @@ _MADE_WITH = (
     "read_only",
     "write_prefix",
     "allow_hosts",
+    "upstreams",
+    "cpu",
+    "memory_mb",
+    "env",
 )
 
 attachment_option = click.option(
@@ -51,16 +57,21 @@ attachment_option = click.option(
 @click.option("--tool", "tools", metavar="NAME", multiple=True, help="Allow only these. May be repeated.")
 @click.option("--template", metavar="NAME", help="A root filesystem that the operator named.")
 @click.option("--read-only", metavar="'/DIR/**'", multiple=True, help="A subtree that it cannot change.")
+@click.option("--read-only-workspace", is_flag=True, help="It can change nothing in the workspace.")
 @click.option("--write-prefix", metavar="DIR", help="The only directory that it can change.")
 @click.option("--allow-host", "allow_hosts", metavar="HOST", multiple=True, help="A host that it may reach.")
+@click.option("--upstream", "upstreams", metavar="NAME", multiple=True, help="One that the operator named.")
+@click.option("--cpu", type=POSITIVE, metavar="CORES", help="Cores, which may be a fraction.")
+@click.option("--memory-mb", type=click.IntRange(min=1), metavar="N", help="Memory in MiB.")
+@pairs("--env", "-e", help="A variable for every command.")
 @click.option("--max-rounds", type=click.IntRange(1, 2**31 - 1), metavar="N", help="Responses in a turn.")
 @json_option
 def turn(text: tuple[str, ...], attachments: tuple[Path, ...], as_json: bool, **flags: Any) -> None:
     """Give TEXT to an agent, and show its work. Without TEXT, chat on a terminal, or read stdin.
 
     The answer goes to stdout and the rest to stderr. In a chat, `/attach FILE...` adds files to the next
-    message, Ctrl-C stops a turn and Ctrl-D leaves. A turn that fails exits with 1, and one that waits for
-    someone with 3.
+    message, `/resume` and `/stop` deal with a paused turn, Ctrl-C stops a turn and Ctrl-D leaves. A turn
+    that fails exits with 1, and one that waits for someone with 3.
 
     \b
     Examples:
@@ -69,49 +80,35 @@ def turn(text: tuple[str, ...], attachments: tuple[Path, ...], as_json: bool, **
       moorage turn -c conv-5d41402abc4b2a76b971 'And the year before?'
     """
     options = {name: flags[name] for name in _MADE_WITH if flags[name]}
-    client = connect()
-    if flags["conversation"]:
-        if options:
-            raise click.UsageError(
-                "a conversation keeps the workspace, model and rules that it was made with"
-            )
-        conversation = client.conversation(flags["conversation"])
-    else:
-        conversation = client.workspace(options.pop("workspace", "default")).conversation(**options)
-        warn(f"conversation {conversation.id}")
-    chat = _Chat(conversation, flags["max_rounds"] or 0, as_json)
+    if flags["read_only_workspace"]:
+        options["read_only"] = True
+    resumed = flags["conversation"]
+    if resumed and options:
+        raise click.UsageError("a conversation keeps the workspace, model and rules that it was made with")
     chatting = not text and sys.stdin.isatty()
     message = "" if chatting else " ".join(text) or sys.stdin.buffer.read().decode("utf-8-sig", "replace")
-    speaks = not chatting and bool(message.strip() or attachments or not flags["conversation"])
+    speaks = not chatting and bool(message.strip() or attachments or not resumed)
+
+    client = connect()
+    if resumed:
+        conversation = client.conversation(resumed)
+    else:
+        conversation = client.workspace(options.pop("workspace", "default")).conversation(**options)
+    chat = _Chat(conversation, flags["max_rounds"] or 0, as_json, announced=bool(resumed), typed=chatting)
     status = 0
-    # Whoever comes back with nothing to say wants the last answer, even if it came before they did.
-    for last in client.turns(conversation_id=conversation.id, active_only=speaks)[-1:]:
-        status = chat.follow(client.turn(last.id))
-    if status != _NEEDS_SOMEONE and chatting:
-        status = 0
-        for message, files in _typed(list(attachments)):
-            try:
-                chat.say(message, files)
-            except KeyboardInterrupt:
-                warn("stopped")
-            except MoorageError as error:
-                warn(error.message, label="Error")
-    elif status != _NEEDS_SOMEONE and speaks:
-        status = chat.say(message, attachments)
-    sys.exit(status)
-
-
-def _typed(files: list[Path]) -> Iterator[tuple[str, list[Path]]]:
-    with contextlib.suppress(ImportError):
-        import readline  # noqa: F401  (it gives input() line editing)
-    with contextlib.suppress(EOFError):
-        while True:
-            words = (line := input("> ")).split(maxsplit=1)
-            if words[:1] == ["/attach"]:
-                files += _named_files("".join(words[1:]).strip())
-            elif words:
-                yield line, files
-                files = []
+    try:
+        # Whoever comes back with nothing to say wants the last answer, even if it came before they did.
+        for last in client.turns(conversation_id=conversation.id, active_only=speaks)[-1:]:
+            status = chat.follow(client.turn(last.id))
+        if chatting:
+            chat.converse(list(attachments))
+        elif speaks and status != _NEEDS_SOMEONE:
+            status = chat.say(message, attachments)
+    finally:
+        if not chat.announced:  # nobody knows its id, and nothing was said in it
+            with contextlib.suppress(MoorageError):
+                conversation.delete()
+    sys.exit(0 if chatting else status)
 
 
 def _named_files(text: str) -> list[Path]:
@@ -128,11 +125,48 @@ def _named_files(text: str) -> list[Path]:
 
 
 class _Chat:
-    def __init__(self, conversation: "Conversation", max_rounds: int, as_json: bool) -> None:
+    def __init__(
+        self, conversation: "Conversation", max_rounds: int, as_json: bool, *, announced: bool, typed: bool
+    ) -> None:
+        self.announced = announced
         self._conversation = conversation
         self._max_rounds = max_rounds
-        self._as_json = as_json
-        self._inside_line = False
+        self._transcript = Transcript(as_json)
+        self._typed = typed
+        self._halted: Turn | None = None
+        self._cursor = 0
+
+    def converse(self, files: list[Path]) -> None:
+        with contextlib.suppress(ImportError):
+            import readline  # noqa: F401  (it gives input() line editing)
+        with contextlib.suppress(EOFError):
+            while True:
+                line = input("> ")
+                try:
+                    self._take(line, files)
+                except KeyboardInterrupt:
+                    warn("stopped")
+                except (MoorageError, OSError) as error:
+                    warn(*explain(error), label="Error")
+
+    def _take(self, line: str, files: list[Path]) -> None:
+        match line.split(maxsplit=1):
+            case []:
+                pass
+            case ["/attach", *names]:
+                files += _named_files("".join(names).strip())
+            case ["/resume" | "/stop" as verb]:
+                if (turn := self._halted) is None:
+                    warn("no turn is paused")
+                    return
+                turn.resume() if verb == "/resume" else turn.stop()
+                self.follow(turn, self._cursor)
+            case _ if self._halted and self._halted.info().finish_time is None:
+                warn("that was not sent: /resume or /stop the last turn first")
+            case _:
+                sent = files.copy()
+                files.clear()
+                self.say(line, sent)
 
     def say(self, text: str, files: Sequence[Path]) -> int:
         with progress("attachments", sum(file.stat().st_size for file in files) or None) as advance:
@@ -141,51 +175,49 @@ class _Chat:
             why = f" ({record.detail})" if record.detail else ""
             warn(f"{record.working_path or record.name}: {record.outcome}{why}")
         text = text.encode(errors="replace").decode()
-        return self.follow(
-            self._conversation.start_turn(text, delivered=records, max_rounds=self._max_rounds)
-        )
+        turn = self._conversation.start_turn(text, delivered=records, max_rounds=self._max_rounds)
+        if not self.announced:
+            self.announced = True
+            warn(f"conversation {self._conversation.id}")
+        return self.follow(turn)
 
-    def follow(self, turn: "Turn") -> int:
+    def follow(self, turn: "Turn", after: int = 0) -> int:
+        self._halted = None
         try:
-            with contextlib.closing(turn.events()) as events:
+            with contextlib.closing(turn.events(after)) as events:
                 for event in events:
-                    print_json(event) if self._as_json else self._show(event)
+                    self._transcript.show(event)
                     # A pause that is replayed may be over by now.
-                    if event.status and event.status.state in ("paused", "waiting"):
-                        now = turn.info().status
-                        if now == event.status and not now.goes_on_alone:
-                            go_on = f"moorage work resume {turn.id}; moorage turn -c {turn.conversation_id}"
-                            warn(f"when it can go on: {go_on}")
-                            return _NEEDS_SOMEONE
+                    if (status := event.status) and _needs_someone(status) and turn.info().status == status:
+                        self._halted, self._cursor = turn, event.cursor
+                        warn(*self._next_steps(turn, status))
+                        return _NEEDS_SOMEONE
         except KeyboardInterrupt:
-            self._end_line()
+            self._transcript.end_line()
             turn.stop()
             raise
         return 0 if turn.info().status.state == "completed" else _FAILED
 
-    def _show(self, event: "Event") -> None:
-        if event.kind == "text":
-            # A model can be made to write escape sequences.
-            lines = event.text.replace("\r", "").split("\n")
-            safe = "\n".join("\t".join(map(escape, line.split("\t"))) for line in lines)
-            click.echo(safe if sys.stdout.isatty() else event.text, nl=False)
-            self._inside_line = not event.text.endswith("\n")
+    def _next_steps(self, turn: "Turn", status: "WorkStatus") -> Iterator[str]:
+        come_back = f"moorage turn -c {turn.conversation_id}"
+        if status.reason.startswith("CREDENTIAL_") and (lock := _background_server_lock()):
+            stop = f"kill $(cat {shlex.quote(str(lock))})"
+            yield f"the background server keeps the variables that it started with: set the key, then {stop}"
+        elif self._typed:
+            yield "when it can go on: /resume. To give it up: /stop"
             return
-        self._end_line()
-        if event.kind == "tool_call" and event.call:
-            warn(f"{event.call.name} {event.call.arguments_json}"[:_SHOWN_CHARACTERS], label="tool")
-        elif event.kind == "tool_result" and event.call and event.call.is_error:
-            warn(event.call.text[-_SHOWN_CHARACTERS:], label="tool")
-        elif event.kind == "fallback":
-            warn(f"the provider refused a file, which stays in the workspace: {event.text}")
-        elif event.status and event.status.reason:
-            status = event.status
-            retry = (
-                f"; trying again at {status.retry_time.astimezone():%H:%M:%S}" if status.retry_time else ""
-            )
-            warn(f"{status.state} ({status.reason}){retry}", *filter(None, [status.detail]))
+        if status.state == "waiting":
+            yield f"when the host has answered its tool call: {come_back}"
+        else:
+            yield f"when it can go on: moorage work resume {turn.id}; {come_back}"
 
-    def _end_line(self) -> None:
-        if self._inside_line:
-            click.echo()
-        self._inside_line = False
+
+def _needs_someone(status: "WorkStatus") -> bool:
+    return status.state in ("paused", "waiting") and not status.goes_on_alone
+
+
+def _background_server_lock() -> Path | None:
+    from moorage._embedded import default_home
+
+    named = connection_options()["address"] or os.environ.get("MOORAGE_ADDRESS", "").strip()
+    return None if named else default_home() / "server.lock"

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from moorage.cli.common import connect, json_option, print_json, print_table
+from moorage.cli.common import connect, json_option, print_fields, print_json, print_table
 
 if TYPE_CHECKING:
     from moorage.runs import RunInfo
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 @click.group()
 def work() -> None:
-    """List, stop, hold and resume turns and runs.
+    """List, show, stop, hold and resume turns and runs.
 
     \b
     Examples:
@@ -40,6 +40,14 @@ def list_(everything: bool, as_json: bool) -> None:
 
 def _find(work_id: str) -> "Run | Turn":
     return connect().run(work_id) if work_id.startswith("run-") else connect().turn(work_id)
+
+
+@work.command()
+@click.argument("work_id", metavar="ID")
+@json_option
+def show(work_id: str, as_json: bool) -> None:
+    """Show a turn, or a run with its steps, and why it is in its state."""
+    (print_json if as_json else print_fields)(_find(work_id).info())
 
 
 @work.command()
