@@ -47,7 +47,9 @@ def test_agents_are_named_listed_and_stopped(client, ws, name):
     first = ws.spawn(["cat"], sandbox=name, confirm=0)
     with pytest.raises(AlreadyExistsError):
         ws.spawn(["cat"], sandbox=name)
-    second = ws.spawn(["cat"], sandbox=name, name="reviewer", confirm=0)
+    second = ws.spawn(["cat"], sandbox=first.sandbox_id, name="reviewer", confirm=0)
+    with pytest.raises(AlreadyExistsError, match="rules"):
+        ws.spawn(["cat"], sandbox=first.sandbox_id, name="confined", read_only=True)
     assert [info.id for info in client.agents(sandbox=name)] == [first.id, second.id]
     with pytest.raises(FailedPreconditionError, match="agent, reviewer"):
         client.agent(name)
@@ -57,6 +59,11 @@ def test_agents_are_named_listed_and_stopped(client, ws, name):
     assert len(client.agents(sandbox=name, include_ended=True)) == 2
     with pytest.raises(NotFoundError):
         client.agent(name, "nobody")
+
+
+def test_an_agent_that_has_already_ended_well_is_not_said_to_run(client, ws):
+    info = ws.spawn(["true"], confirm=60).latest
+    assert (info.running, info.exit_code) == (False, 0)
 
 
 def test_a_retry_spawns_no_second_agent(client, ws):

@@ -2885,7 +2885,7 @@ class SpawnAgentRequest(_message.Message):
     name: _builtins.str
     """Up to 64 letters, digits and `._-`. The default is `agent`."""
     sandbox_name: _builtins.str
-    """The sandbox's name, as in EnsureSandbox. Empty makes a new one."""
+    """The sandbox's name, as in EnsureSandbox, or the id of one that exists. Empty makes a new one."""
     request_id: _builtins.str
     """Makes a retry safe: the same id gives the same agent."""
     @_builtins.property

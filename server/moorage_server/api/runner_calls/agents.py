@@ -1,5 +1,6 @@
 """Calls on spawned agents."""
 
+import re
 from collections.abc import AsyncIterator
 
 from moorage.v1 import runner_pb2 as pb
@@ -12,6 +13,7 @@ from moorage_server.db.tables.runner import AgentRow, AgentState
 from moorage_server.lease.acquisition import LeaseRequest
 from moorage_server.runner.agents.spawning import Spawn
 
+_SANDBOX_ID = re.compile("sb-[0-9a-f]{20}")
 _WAIT_SECONDS = 60
 _CONFIRM_SECONDS = 1
 
@@ -52,9 +54,10 @@ class AgentCalls(RunnerCalls):
 
 def _parse_spawn(request: pb.SpawnAgentRequest) -> Spawn:
     wait, confirm = seconds(request, "wait"), seconds(request, "confirm")
+    by_id = _SANDBOX_ID.fullmatch(request.sandbox_name)
     lease = LeaseRequest(
         parse_spec(request.spec),
-        request.sandbox_name,
+        "" if by_id else request.sandbox_name,
         parse_size(request.size),
         dict(request.labels),
         seconds(request, "ttl"),
@@ -67,6 +70,7 @@ def _parse_spawn(request: pb.SpawnAgentRequest) -> Spawn:
         parse_headers(request.attachments),
         wait or _WAIT_SECONDS,
         _CONFIRM_SECONDS if confirm is None else confirm,
+        request.sandbox_name if by_id else "",
     )
 
 

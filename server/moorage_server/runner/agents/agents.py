@@ -6,8 +6,10 @@ from sqlmodel import Session, col, delete, or_, select, tuple_
 
 from moorage_server.db.scope import reachable
 from moorage_server.db.tables.runner import AgentRow, AgentState
+from moorage_server.db.tables.sandbox import ExecRow
 from moorage_server.errors import FailedPrecondition, NotFound
 from moorage_server.identity import Caller, check_chosen_id
+from moorage_server.runner.seams import Usage, Work
 from moorage_server.runner.services import Services
 from moorage_server.sandbox.execs import Execs
 from moorage_server.sandbox.lifecycle import find_sandbox
@@ -18,6 +20,17 @@ _STOP_SECONDS = 60
 
 def agent_topic(agent_id: str) -> str:
     return f"agent:{agent_id}"
+
+
+def usage_of(record: ExecRow | None) -> Usage:
+    return Usage(sandbox_seconds=(record and record.wall_seconds) or 0)
+
+
+def mark_ended(session: Session, services: Services, agent: AgentRow, record: ExecRow | None) -> None:
+    if agent.state != AgentState.ENDED:
+        agent.state, agent.finished_at = AgentState.ENDED, services.clock()
+        agent.exit_code = record.exit_code if record else None
+        services.ledger.add_usage(session, Work(**agent.work), usage_of(record))
 
 
 class Agents:

@@ -14,11 +14,11 @@ from moorage_server.errors import FailedPrecondition, NotFound
 from moorage_server.identity import Caller
 from moorage_server.lease.workspace_use import check_workspace_unused
 from moorage_server.runner import jobs
-from moorage_server.runner.agents.agents import agent_topic
+from moorage_server.runner.agents.agents import agent_topic, mark_ended, usage_of
 from moorage_server.runner.attachments import names
 from moorage_server.runner.deletion import remove_attachment, remove_literally
 from moorage_server.runner.jobs import Claim, JobKind
-from moorage_server.runner.seams import Usage, Work
+from moorage_server.runner.seams import Work
 from moorage_server.runner.services import Services
 from moorage_server.sandbox.execs import Execs, is_finished
 from moorage_server.workspace.catalog import heads
@@ -57,16 +57,8 @@ class AgentDriver:
             await self._write(claim, lambda session, row: session.delete(row))
             return
         record = await self._wait_for_end(caller, agent)
-        usage = Usage(sandbox_seconds=(record and record.wall_seconds) or 0)
-
-        def end(session: Session, row: AgentRow) -> None:
-            if row.state != AgentState.ENDED:
-                row.state, row.finished_at = AgentState.ENDED, self._services.clock()
-                row.exit_code = record.exit_code if record else None
-                self._services.ledger.add_usage(session, work, usage)
-
-        await self._write(claim, end)
-        await self._services.host.charge_ended(work, usage)
+        await self._write(claim, lambda session, row: mark_ended(session, self._services, row, record))
+        await self._services.host.charge_ended(work, usage_of(record))
 
     def _check_spawn(self, session: Session, row: AgentRow) -> AgentRow:
         if row.starting_until > self._services.clock():

@@ -24,9 +24,9 @@ from moorage_server.errors import (
     Unavailable,
 )
 from moorage_server.identity import Caller, check_chosen_id, new_id
-from moorage_server.lease.acquisition import LeaseRequest
+from moorage_server.lease.acquisition import LeaseRequest, check_same_spec
 from moorage_server.runner import jobs
-from moorage_server.runner.agents.agents import REGISTERED, agent_topic
+from moorage_server.runner.agents.agents import REGISTERED, agent_topic, mark_ended
 from moorage_server.runner.attachments import names
 from moorage_server.runner.attachments.delivery import Deliveries, Header, Piece, Target
 from moorage_server.runner.attachments.notes import note, notes
@@ -35,7 +35,7 @@ from moorage_server.runner.seams import Work
 from moorage_server.runner.services import Services
 from moorage_server.sandbox.commands import Command
 from moorage_server.sandbox.controls import Controls
-from moorage_server.sandbox.execs import Execs
+from moorage_server.sandbox.execs import Execs, is_finished
 from moorage_server.sandbox.lifecycle import takes_commands
 from moorage_server.sandbox.output import Outputs
 from moorage_server.tasks import owned, surviving
@@ -56,13 +56,21 @@ class Spawn:
     attachments: Sequence[Header]
     wait: float
     confirm: float
+    sandbox_id: str = ""
+    """A sandbox that exists, in place of the lease's key."""
 
     def __post_init__(self) -> None:
         if not _NAME.fullmatch(self.name):
             raise InvalidArgument("INVALID_ID", "an agent's name is up to 64 letters, digits and . _ -")
 
     def fingerprint(self) -> str:
-        meaning = (self.name, self.lease.meaning(), self.command.to_json(), list(self.attachments))
+        meaning = (
+            self.name,
+            self.sandbox_id,
+            self.lease.meaning(),
+            self.command.to_json(),
+            list(self.attachments),
+        )
         return hashlib.sha256(repr(meaning).encode()).hexdigest()
 
 
@@ -142,7 +150,7 @@ class Spawner:
         self, caller: Caller, agent: AgentRow, spawn: Spawn, pieces: AsyncIterator[Piece]
     ) -> AgentRow:
         workspace = await self._ensure_workspace(caller, agent, spawn.lease.spec.workspace)
-        lease = await self._ensure_sandbox(caller, agent, spawn.lease)
+        lease = await self._ensure_sandbox(caller, agent, spawn)
         records = await self._deliver(agent, workspace, spawn.attachments, pieces)
         if not takes_commands(await self._services.leases.wait_running(lease, spawn.wait)):
             raise ResourceExhausted("NO_CAPACITY", f"the sandbox did not run within {spawn.wait:g} s")
@@ -151,12 +159,13 @@ class Spawner:
             "MOORAGE_ATTACHMENT_NOTES": notes(map(note, records)),
         }
         command = replace(spawn.command, env={**spawn.command.env, **inputs}, stdin_open=True)
-        await self._confirm(
-            await self._execs.submit(caller, lease.sandbox_id, command, exec_id=agent.id), spawn.confirm
-        )
+        record = await self._execs.submit(caller, lease.sandbox_id, command, exec_id=agent.id)
+        record = await self._confirm(record, spawn.confirm)
 
         def register(session: Session, row: AgentRow) -> None:
             row.state = AgentState.RUNNING
+            if is_finished(record):
+                mark_ended(session, self._services, row, record)
             jobs.schedule(session, JobKind.AGENT, row.id)
             notify(session, agent_topic(row.id))
 
@@ -192,10 +201,20 @@ class Spawner:
         await self._note(agent.id, note_workspace)
         return workspace
 
-    async def _ensure_sandbox(self, caller: Caller, agent: AgentRow, asked: LeaseRequest) -> LeaseRow:
+    async def _acquire(self, caller: Caller, agent: AgentRow, spawn: Spawn) -> tuple[LeaseRow, bool]:
+        """The lease, and whether it is new."""
+        leases, asked = self._services.leases, spawn.lease
+        if spawn.sandbox_id:
+            check_same_spec(await leases.get(caller, spawn.sandbox_id), asked.spec)
+            await leases.renew(caller, spawn.sandbox_id)
+            return await leases.resume(caller, spawn.sandbox_id), False
         labels = {**asked.labels, **await self._services.host.labels(Work(**agent.work))}
-        acquired = await self._services.leases.acquire(caller, replace(asked, labels=labels))
-        sandbox_id = acquired.lease.sandbox_id
+        acquired = await leases.acquire(caller, replace(asked, labels=labels))
+        return acquired.lease, acquired.created
+
+    async def _ensure_sandbox(self, caller: Caller, agent: AgentRow, spawn: Spawn) -> LeaseRow:
+        lease, made = await self._acquire(caller, agent, spawn)
+        sandbox_id = lease.sandbox_id
         namesakes = select(AgentRow.id).where(
             AgentRow.sandbox_id == sandbox_id,
             AgentRow.name == agent.name,
@@ -208,10 +227,10 @@ class Spawner:
                 raise AlreadyExists(
                     "AGENT_EXISTS", f"an agent {agent.name!r} runs there: stop it, or use another name"
                 )
-            row.sandbox_id, row.made_sandbox = sandbox_id, acquired.created
+            row.sandbox_id, row.made_sandbox = sandbox_id, made
 
         await self._note(agent.id, note_sandbox)
-        return acquired.lease
+        return lease
 
     async def _deliver(
         self, agent: AgentRow, workspace: Workspace, headers: Sequence[Header], pieces: AsyncIterator[Piece]
@@ -241,7 +260,7 @@ class Spawner:
                 )
         return records
 
-    async def _confirm(self, record: ExecRow, seconds: float) -> None:
+    async def _confirm(self, record: ExecRow, seconds: float) -> ExecRow:
         await self._controls.write_stdin(record, 0, b"")  # it returns once the guest has started the process
         record = await self._execs.wait(record, seconds or 1e-3)
         if record.end is not None and record.exit_code != 0:
@@ -252,6 +271,7 @@ class Spawner:
             raise FailedPrecondition(
                 "AGENT_EXITED", f"the agent ended at once ({how})" + (said and f": {said}")
             )
+        return record
 
     async def _undo(self, agent_id: str, wait: float) -> None:
         def give_up(session: Session, row: AgentRow) -> None:
