@@ -41,6 +41,7 @@ def model_server(model, s3, postgres, tmp_path_factory):
     home = tmp_path_factory.mktemp("home")
     models = {
         "small": model.settings(context_tokens=12_000, max_output_tokens=1000),
+        "tiny": model.settings(context_tokens=4096),
         "two-images": model.settings(images=True, max_images=2),
         "keyed": model.settings(api_key_file=str(home / "key")),
     }

@@ -79,6 +79,7 @@ def test_a_failed_step_skips_what_depends_on_it_and_spares_the_rest(ws):
         ([Step("a", command="true", depends_on="b")], "no step"),
         ([Step("a", command="true")] * 2, "two steps"),
         ([Step("a", command="true", prompt="Go.")], "not both"),
+        ([Step("a", command="true", model="openai")], "no model"),
         ([Step("../a", command="true")], "cannot name"),
         ([Step("a", command="true", write_prefix="elsewhere")], "outside the plan's"),
         ([], "needs a step"),

@@ -108,6 +108,21 @@ def test_a_refused_charge_pauses_a_turn_and_an_outage_passes(bank, ws, agent):
     assert charges() == [(0, False), (0, False), (100, False), (200, True)]
 
 
+@pytest.mark.parametrize("stopped_first", [False, True])
+def test_deleting_a_conversation_escapes_no_charge(client, bank, ws, model, stopped_first):
+    script = model.script(use("execute_command", command="trap '' TERM; echo up; sleep 1000"))
+    conversation = ws.conversation(model="openai", instructions=script.instructions)
+    turn = conversation.start_turn("Go.")
+    wait_until(lambda: [box for box in client.sandboxes(workspace=ws.name) if box.running], "the command")
+    box = client.sandbox(conversation.id)
+    next(iter(box.exec(conversation.calls()[0].id).stream()))
+    if stopped_first:
+        turn.stop()
+    conversation.delete()
+    [last] = wait_until(lambda: [c for c in bank.charges if c.work.id == turn.id and c.ended])
+    assert last.usage.sandbox_seconds > 0
+
+
 def test_a_refused_charge_pauses_a_command_step(client, bank, ws):
     bank.broke.add(ws.name)
     bank.outages[ws.name] = 1

@@ -74,10 +74,33 @@ def test_a_missing_credential_pauses_and_no_key_goes_astray(server, agent):
     assert (status.state, status.reason) == ("failed", "REQUEST_REJECTED")
     assert "[the key] is not allowed this" in status.detail
     assert a.script.requests[0].headers["authorization"] == "Bearer sk-secret"
+    (server.home / "key").unlink()
 
     keyless = agent(Say("Hello."))
     completed(keyless.start("Go."))
     assert "the-usual-key" not in str(keyless.script.requests[0].headers)
+
+
+def test_a_key_that_no_header_could_hold_pauses_the_turn(server, agent):
+    (server.home / "key").write_text("# my key\nsk-secret\n")
+    status = agent(model="keyed").start("Go.").wait(120).status
+    (server.home / "key").unlink()
+    assert (status.state, status.reason) == ("paused", "CREDENTIAL_REFUSED")
+
+
+@pytest.mark.parametrize("provider", ["openai", "anthropic"])
+def test_a_refusal_of_images_with_the_status_of_an_outage_falls_back(agent, provider):
+    no_images = Refuse(500, "server_error", "image input is not supported")  # as llama.cpp answers
+    a = agent(Refuse(500, "server_error"), Say("Blind."), model=f"{provider}-seeing")
+    a.script.screen = lambda request: no_images if request.files else None
+    assert completed(a.start("Look.", FILES[:1])).text == "Blind."
+    assert [record.reason for record in a.conversation.attachments()] == ["provider_rejected"]
+
+
+def test_an_outage_blames_no_file(agent):
+    a = agent(Refuse(500, "server_error"), Say("Seen."), model="openai-seeing")
+    completed(a.start("Look.", FILES[:1]))
+    assert [request.files for request in a.script.requests] == [[PNG], [PNG]]
 
 
 @pytest.mark.parametrize("provider", ["openai", "anthropic"])
@@ -149,8 +172,20 @@ def test_a_long_history_is_compacted_to_fit(ws, agent):
     assert all(request.results for request in a.script.requests[2:-1])
 
 
-def test_a_window_smaller_than_the_settings_say_is_met_by_compacting(agent):
-    too_long = Refuse(400, "context_length_exceeded", "This model's maximum context length is 100 tokens")
+def test_a_small_window_gets_results_and_asks_for_responses_that_fit_it(ws, agent):
+    ws.write("long.txt", b"a line of some length\n" * 5000)
+    steps = use("read_file", path="long.txt"), use("run_script", code="'x' * 50000"), Say("Seen.")
+    a = agent(*steps, model="tiny")
+    completed(a.start("Read it."))
+    first, read, ran = a.script.requests
+    assert "Go on with offset=" in read.results[-1]
+    assert "read_tool_output" in ran.results[-1]
+    assert first.body["max_completion_tokens"] == 2048
+
+
+@pytest.mark.parametrize("kind", ["context_length_exceeded", "exceed_context_size_error"])
+def test_a_window_smaller_than_the_settings_say_is_met_by_compacting(agent, kind):
+    too_long = Refuse(400, kind)
     a = agent(Say("One."), too_long, Say("Two."), too_long, too_long, too_long)
     completed(a.start("word " * 2000))
     completed(a.start("Short."))

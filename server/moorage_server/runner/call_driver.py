@@ -40,7 +40,7 @@ class CallDriver:
         row, call = await self._services.database.read(
             lambda session: (session.get(ConversationRow, key[0]), session.get(CallRow, key))
         )
-        if row and not row.deleted and call and call.state == CallState.RUNNING:
+        if row and call and call.state == CallState.RUNNING:
             await _Attempt(
                 self._services, self._calls, claim, self._services.conversations.of(row), call
             ).run()
@@ -57,7 +57,7 @@ class _Attempt:
     written: dict[bytes, int] = field(default_factory=dict)
 
     async def run(self) -> None:
-        limit = self.services.settings.tool_result_characters
+        limit = self.conversation.result_characters
         shown, whole = await asyncio.to_thread(cut, await self._outcome(), self.call.id, limit)
         await self.services.database.write(lambda session: self._finish(session, shown, whole))
 

@@ -19,6 +19,7 @@ from moorage_server.errors import (
 )
 from moorage_server.identity import Caller, check_chosen_id, new_id
 from moorage_server.runner import jobs, status
+from moorage_server.runner.conversations import Conversations
 from moorage_server.runner.jobs import JobKind
 from moorage_server.runner.results import Result, cut
 from moorage_server.runner.text import one_line
@@ -149,9 +150,9 @@ def check_arguments(arguments: str) -> str:
 
 
 class Calls:
-    def __init__(self, database: Database, result_characters: int, clock: Clock) -> None:
+    def __init__(self, database: Database, conversations: Conversations, clock: Clock) -> None:
         self._database = database
-        self._result_characters = result_characters
+        self._conversations = conversations
         self._clock = clock
 
     async def submit(
@@ -203,7 +204,8 @@ class Calls:
         return await self._database.write(cancel)
 
     async def answer(self, caller: Caller, conversation_id: str, call_id: str, result: Result) -> CallRow:
-        shown, whole = await asyncio.to_thread(cut, result, call_id, self._result_characters)
+        limit = (await self._conversations.get(caller, conversation_id)).result_characters
+        shown, whole = await asyncio.to_thread(cut, result, call_id, limit)
 
         def answer(session: Session) -> CallRow:
             conversation = find_conversation(session, caller, conversation_id, lock=True)

@@ -12,7 +12,7 @@ from moorage_server.db.scope import reachable
 from moorage_server.db.tables.runner import ConversationRow
 from moorage_server.identity import Caller, new_id
 from moorage_server.lease.leases import Leases
-from moorage_server.runner.models import find_model
+from moorage_server.runner.models import find_model, result_characters
 from moorage_server.runner.settings import RunnerSettings
 from moorage_server.runner.spec import Conversation, ConversationSpec
 from moorage_server.runner.tools.registry import Registry
@@ -41,7 +41,8 @@ class Conversations:
 
     def of(self, row: ConversationRow) -> Conversation:
         spec = ConversationSpec.from_json(row.spec)
-        return Conversation(row, spec, find_model(self._settings, spec.model, spec.abilities))
+        model = find_model(self._settings, spec.model, spec.abilities)
+        return Conversation(row, spec, model, result_characters(self._settings, spec.model))
 
     def check(self, spec: ConversationSpec) -> ConversationSpec:
         """Refuse now what would fail at the first command. Gives the spec with its defaults."""

@@ -64,7 +64,14 @@ class Deletions:
         if row is None:
             return
         conversation = self._conversations.of(row)
-        # The machine goes first, or its last commit could bring a file back.
+        # Its commands end in the usual way, so that what they used is recorded and charged.
+        await self._database.read_until(
+            lambda session: not calls.unfinished_calls(session, row.id),
+            bool,
+            conversation_topic(row.id),
+            None,
+        )
+        # The machine goes before the files, or its last commit could bring a file back.
         owned = select(LeaseRow).where(LeaseRow.tenant == row.tenant, LeaseRow.owner == row.id)
         for lease in await self._database.read(lambda session: session.exec(owned).all()):
             await self._leases.wait_stopped(await self._forget(lease) or lease, None)
@@ -144,7 +151,7 @@ def condemn(session: Session, conversation: ConversationRow, now: float) -> None
     if conversation.run_id:
         jobs.schedule(session, JobKind.RUN, conversation.run_id)
     for call in calls.unfinished_calls(session, conversation.id):
-        jobs.unschedule(session, JobKind.CALL, calls.job_target(call))
+        calls.cancel_call(session, conversation, call, now)
     jobs.schedule(session, JobKind.DELETION, conversation.id)
     notify(session, conversation_topic(conversation.id))
 

@@ -28,9 +28,21 @@ class Model:
         return self.abilities is not None and self.abilities.images
 
     @property
+    def output_tokens(self) -> int:
+        """Some servers refuse a request whose response could overflow the window."""
+        return min(self.settings.max_output_tokens, self.settings.context_tokens // 2)
+
+    @property
     def max_inline_size(self) -> int:
         """The largest file whose base64 fits the cap."""
         return self.settings.max_inline_bytes // 4 * 3
+
+
+def result_characters(settings: RunnerSettings, name: str) -> int:
+    """A result that fills a small window would be compacted away before the model had seen it."""
+    if known := settings.models.get(name):
+        return min(settings.tool_result_characters, known.context_tokens // 3)
+    return settings.tool_result_characters
 
 
 def find_model(settings: RunnerSettings, name: str, abilities: Abilities | None = None) -> Model:

@@ -64,13 +64,12 @@ class Runner:
         clock: Clock = time.time,
     ) -> None:
         host = Host(seams, settings)
-        characters = settings.tool_result_characters
         tools: list[Tool[Any]] = [
-            *ReadingTools(content.pdfs, characters).tools,
+            *ReadingTools(content.pdfs).tools,
             *FileTools(content.editor).tools,
             *SearchingTools(content.searcher).tools,
             *CommandTools(leases, execs, outputs, host, settings).tools,
-            *OutputTools(database, characters).tools,
+            *OutputTools(database).tools,
         ]
         self.settings = settings
         self.database = database
@@ -92,7 +91,7 @@ class Runner:
             clock,
         )
         self.deliveries = Deliveries(database, NativeCheck(content.pdfs), settings, clock)
-        self.calls = Calls(database, characters, clock)
+        self.calls = Calls(database, self.conversations, clock)
         self.events = Events(database)
         self.turns = Turns(services, self.deliveries)
         self.runs = Runs(services)

@@ -86,6 +86,8 @@ class Conversation:
     row: ConversationRow
     spec: ConversationSpec
     model: Model
+    result_characters: int
+    """How much of a tool's output its model gets at once."""
 
     @property
     def id(self) -> str:

@@ -49,7 +49,7 @@ def lock_claimed(session: Session, conversation_id: str, claim: Claim) -> Conver
     """How a job's handler begins a write."""
     row = session.get(ConversationRow, conversation_id, with_for_update=True)
     claim.guard(session)
-    if row is None or row.deleted:
+    if row is None:
         raise Superseded
     return row
 

@@ -91,9 +91,9 @@ class RunDriver:
 
         row, call, leases = await self._database.read(read)
         files: list[WrittenFile] = []
+        if call and call.state != CallState.FINISHED:
+            return run  # its command is being cancelled, and its end wakes this job
         if row and not row.deleted and call:
-            if call.state != CallState.FINISHED:
-                return run  # its command is being cancelled, and its end wakes this job
             files = await self._services.written.artifacts(self._services.conversations.of(row), [call])
         for lease in leases:
             with contextlib.suppress(NotFound):

@@ -84,6 +84,8 @@ def _check_step(step: PlanStep, names: Sequence[str]) -> None:
         raise _invalid(f"step {step.name!r} depends on {min(unknown)!r}, which is no step")
     if step.command:
         Command(step.command, timeout=step.timeout)
+        if step.model or step.limits != Limits():
+            raise _invalid(f"step {step.name!r} is a command, which has a timeout, and no model or limits")
     elif step.timeout is not None:
         raise _invalid(f"step {step.name!r} is a turn, which has limits and no timeout")
     check_prompt("a step's prompt", step.prompt)

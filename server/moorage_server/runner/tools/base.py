@@ -15,6 +15,7 @@ from moorage_server.workspace.paths import MOUNT_POINT
 from moorage_server.workspace.workspace import Workspace
 
 MAX_READS = 10_000
+NOTICE_CHARACTERS = 200
 PATH = "From /workspace, or absolute under it."
 
 
@@ -57,6 +58,11 @@ class Invocation:
     reads: Reads
     written: dict[bytes, int]
     """What file tools wrote, each with its revision."""
+
+    @property
+    def room(self) -> int:
+        """The characters of a page that, with a notice of how to go on, is not cut."""
+        return self.conversation.result_characters - NOTICE_CHARACTERS
 
 
 @dataclass(frozen=True)

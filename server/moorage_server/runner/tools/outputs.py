@@ -13,7 +13,6 @@ from moorage_server.runner.results import Result, whole_text
 from moorage_server.runner.tools.base import Arguments, Invocation, Tool
 from moorage_server.workspace.content.lines import compile_pattern
 
-_NOTICE_CHARACTERS = 200
 _AROUND_BYTES = 200
 
 
@@ -26,9 +25,8 @@ class ReadToolOutput(Arguments):
 
 
 class OutputTools:
-    def __init__(self, database: Database, result_characters: int) -> None:
+    def __init__(self, database: Database) -> None:
         self._database = database
-        self._room = result_characters - _NOTICE_CHARACTERS
         self.tools = [Tool("read_tool_output", ReadToolOutput, self._read)]
 
     async def _read(self, invocation: Invocation, arguments: ReadToolOutput) -> Result:
@@ -45,30 +43,32 @@ class OutputTools:
         if arguments.offset > len(text):
             raise OutOfRange("OFFSET_OUT_OF_RANGE", f"the output has only {len(text)} characters")
         if arguments.pattern:
-            return Result(await asyncio.to_thread(self._search, text, arguments.offset, arguments.pattern))
-        end = arguments.offset + self._room
+            return Result(await asyncio.to_thread(_search, text, arguments, invocation.room))
+        end = arguments.offset + invocation.room
         more = f"\n[There are {len(text)} characters. Go on with offset={end}.]" * (end < len(text))
         return Result(text[arguments.offset : end] + more)
 
-    def _search(self, text: str, offset: int, pattern: str) -> str:
-        compiled = compile_pattern(pattern, literal=False, ignore_case=False)
-        data = text[offset:].encode()
-        lines: list[str] = []
-        room, counted_to, position = self._room, 0, 0
-        while position < len(data) and (found := compiled.search(data, position)):
-            start, end = found.span()
-            line_start = data.rfind(b"\n", position, start) + 1
-            line_end = data.find(b"\n", end)
-            line_end = len(data) if line_end < 0 else line_end
-            first = max(position, line_start, start - _AROUND_BYTES)
-            last = min(line_end, start + 2 * _AROUND_BYTES)
-            while first < len(data) and data[first] & 0xC0 == 0x80:  # inside a character
-                first += 1
-            offset += len(data[counted_to:first].decode())
-            counted_to, position = first, last + (last == line_end)
-            line = f"offset {offset}: {data[first:last].decode(errors='ignore')}"
-            if (room := room - len(line) - 1) < 0:
-                lines.append(f"[There are more matches. Go on with offset={offset}.]")
-                break
-            lines.append(line)
-        return "\n".join(lines) or "[No line matches.]"
+
+def _search(text: str, arguments: ReadToolOutput, room: int) -> str:
+    offset = arguments.offset
+    compiled = compile_pattern(arguments.pattern, literal=False, ignore_case=False)
+    data = text[offset:].encode()
+    lines: list[str] = []
+    counted_to, position = 0, 0
+    while position < len(data) and (found := compiled.search(data, position)):
+        start, end = found.span()
+        line_start = data.rfind(b"\n", position, start) + 1
+        line_end = data.find(b"\n", end)
+        line_end = len(data) if line_end < 0 else line_end
+        first = max(position, line_start, start - _AROUND_BYTES)
+        last = min(line_end, start + 2 * _AROUND_BYTES)
+        while first < len(data) and data[first] & 0xC0 == 0x80:  # inside a character
+            first += 1
+        offset += len(data[counted_to:first].decode())
+        counted_to, position = first, last + (last == line_end)
+        line = f"offset {offset}: {data[first:last].decode(errors='ignore')}"
+        if (room := room - len(line) - 1) < 0:
+            lines.append(f"[There are more matches. Go on with offset={offset}.]")
+            break
+        lines.append(line)
+    return "\n".join(lines) or "[No line matches.]"

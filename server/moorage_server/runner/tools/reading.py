@@ -11,7 +11,14 @@ from pydantic import Field
 from moorage_server.errors import OutOfRange
 from moorage_server.runner.attachments import media
 from moorage_server.runner.results import Media, Result, image_for
-from moorage_server.runner.tools.base import PATH, Arguments, Invocation, Tool, workspace_path
+from moorage_server.runner.tools.base import (
+    NOTICE_CHARACTERS,
+    PATH,
+    Arguments,
+    Invocation,
+    Tool,
+    workspace_path,
+)
 from moorage_server.workspace.content.pdf import PdfReader
 from moorage_server.workspace.content.selection import is_binary
 from moorage_server.workspace.entries import Entry
@@ -19,7 +26,6 @@ from moorage_server.workspace.paths import quote_path, show_path
 from moorage_server.workspace.workspace import Workspace
 
 _LINE_CHARACTERS = 2000
-_NOTICE_CHARACTERS = 200
 _LARGEST_IMAGE_BYTES = 40 * 2**20
 _UTF16 = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
@@ -63,9 +69,8 @@ def file_facts(entry: Entry) -> dict[str, Any]:
 
 
 class ReadingTools:
-    def __init__(self, pdfs: PdfReader, result_characters: int) -> None:
+    def __init__(self, pdfs: PdfReader) -> None:
         self._pdfs = pdfs
-        self._room = result_characters - _NOTICE_CHARACTERS
         self.tools: list[Tool[Any]] = [
             Tool("read_file", ReadFile, self._read_file, scriptable=True),
             Tool("read_pdf", ReadPdf, self._read_pdf, scriptable=True),
@@ -81,7 +86,7 @@ class ReadingTools:
             or (is_binary(head) and not head.startswith(_UTF16))
         ):
             return await _describe(invocation, entry, revision, kind)
-        window = _Window(arguments, self._room)
+        window = _Window(arguments, invocation.room)
         async with contextlib.aclosing(_text_of(invocation.workspace, entry, encoding_of(head))) as pieces:
             async for text in pieces:
                 if not await asyncio.to_thread(window.feed, text):
@@ -91,7 +96,7 @@ class ReadingTools:
     async def _read_pdf(self, invocation: Invocation, arguments: ReadPdf) -> Result:
         entry, _ = await open_file(invocation, arguments.path)
         pdf = await self._pdfs.read(
-            invocation.workspace, entry, arguments.first_page, arguments.last_page, self._room * 20
+            invocation.workspace, entry, arguments.first_page, arguments.last_page, invocation.room * 20
         )
         parts = [
             f"--- page {page.number} of {pdf.page_count} ---\n"
@@ -144,7 +149,7 @@ class _Window:
         self._first, self._end = arguments.offset, arguments.offset + arguments.limit
         self._skip = arguments.column - 1
         # One line alone may fill the answer, which is how a minified file is read.
-        self._width = room - _NOTICE_CHARACTERS if arguments.limit == 1 else min(_LINE_CHARACTERS, room // 2)
+        self._width = room - NOTICE_CHARACTERS if arguments.limit == 1 else min(_LINE_CHARACTERS, room // 2)
         self._room = room
         self._lines: list[str] = []
         self._number = 1

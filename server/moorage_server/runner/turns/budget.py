@@ -14,8 +14,12 @@ _MEDIA_SHARE = 0.6
 
 
 def input_tokens(model: Model) -> int:
-    context = model.settings.context_tokens
-    return context - min(model.settings.max_output_tokens, context // 2)
+    return model.settings.context_tokens - model.output_tokens
+
+
+def history_room(model: Model, *fixed: str) -> int:
+    """Never so little that no result could be shown. If that is too much, the provider says so."""
+    return max(input_tokens(model) - text_tokens(*fixed), model.settings.context_tokens // 4)
 
 
 def text_tokens(*texts: str) -> int:

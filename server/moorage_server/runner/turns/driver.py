@@ -115,12 +115,15 @@ class TurnDriver:
         if turn.settled:
             return
         work, files = Work(**turn.work), []
+        # The usage is read after the calls: one that has finished since `turn` was read has added to it.
+        made, usage = await self._database.read(
+            lambda session: (_calls_of(session, turn), session.get_one(TurnRow, turn.id).usage)
+        )
+        if any(call.state != CallState.FINISHED for call in made):
+            return  # its end wakes this job
         if row and not row.deleted:
-            made = await self._database.read(lambda session: _calls_of(session, turn))
-            if any(call.state != CallState.FINISHED for call in made):
-                return
             files = await self._services.written.artifacts(self._conversations.of(row), made)
-        await self._services.host.charge_ended(work, Usage(**turn.usage))
+        await self._services.host.charge_ended(work, Usage(**usage))
 
         def settle(session: Session) -> None:
             conversation = session.get(ConversationRow, turn.conversation_id, with_for_update=True)

@@ -22,6 +22,10 @@ class Prompt:
     withheld: frozenset[FileKey] = frozenset()
     """Those that are left out to see whether it is they that the provider refuses."""
 
+    @property
+    def carries_files(self) -> bool:
+        return not self.withheld.issuperset(self.files)
+
 
 @dataclass(frozen=True, slots=True)
 class Reply:
@@ -33,6 +37,7 @@ class Reply:
 
 
 OnText = Callable[[str], Awaitable[None]]
+"""Called for each piece of a response, with the text in it, which may be none."""
 
 
 class Setback(Exception):

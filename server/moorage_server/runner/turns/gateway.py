@@ -24,6 +24,8 @@ _TRIED_ALONE = 4
 
 async def ask(prompt: Prompt, timeout: float, on_text: OnText) -> Reply:
     key = await asyncio.to_thread(_key, prompt.model)
+    if not (key.isascii() and key.isprintable()):  # an SDK's error would quote it
+        raise NeedsRepair("CREDENTIAL_REFUSED", "the server's key must be one line of ASCII")
     os.environ.setdefault("PYDANTIC_AI_NO_VERSION_CHECK", "1")
     try:
         await asyncio.to_thread(importlib.import_module, "moorage_server.runner.turns.providers")
@@ -39,7 +41,7 @@ def _key(model: Model) -> str:
     if settings.api_key_file:
         cure = f"put it in the api_key_file of model {model.name!r}"
         with contextlib.suppress(OSError, UnicodeError):
-            if key := Path(settings.api_key_file).read_text(encoding="utf-8-sig").strip():
+            if key := Path(settings.api_key_file).expanduser().read_text(encoding="utf-8-sig").strip():
                 return key
     elif settings.base_url and not settings.api_key_variable:
         return _NO_KEY  # a provider's own key must not go to another's server

@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import re
 from typing import Any
 
 from pydantic_ai import exceptions as errors
@@ -21,6 +22,10 @@ from moorage_server.runner.turns.exchange import (
     Setback,
     TooLong,
 )
+
+# llama.cpp gives these two the status of another fault: of any bad request, and of an outage.
+_TOO_LONG = "exceed_context_size_error"
+_ABOUT_A_FILE = re.compile(r"\b(image|pdf)s?\b", re.IGNORECASE)
 
 
 @functools.lru_cache(maxsize=64)
@@ -60,7 +65,7 @@ async def ask(prompt: Prompt, key: str, timeout: float, on_text: OnText) -> Repl
     model, history = await asyncio.to_thread(lambda: (_model(settings, key), messages.messages(prompt)))
     # The SDK must not retry: a pause is stored, can be seen and stopped, and outlives this process.
     request = RequestSettings(
-        max_tokens=settings.max_output_tokens,
+        max_tokens=prompt.model.output_tokens,
         timeout=timeout,
         max_retries=0,
         extra_headers=dict(prompt.headers),
@@ -72,20 +77,24 @@ async def ask(prompt: Prompt, key: str, timeout: float, on_text: OnText) -> Repl
             model, history, model_settings=request, model_request_parameters=messages.parameters(prompt)
         ) as stream:
             async for event in stream:
-                if text := messages.new_text(event):
-                    await on_text(text)
+                await on_text(messages.new_text(event))
             response = stream.get()
     except (errors.AgentRunError, errors.UserError) as error:
-        raise _setback(error, key) from None
+        raise _setback(error, key, prompt.carries_files) from None
     if response.finish_reason == "content_filter":
         raise Setback("CONTENT_FILTERED", "the provider's filter stopped the response")
     return await asyncio.to_thread(messages.reply, response)
 
 
-def _setback(error: Exception, key: str) -> Setback:
+def _setback(error: Exception, key: str, carried_files: bool) -> Setback:
     detail = str(error).replace(key, "[the key]")
     retry_after = error.retry_after if isinstance(error, errors.ModelAPIError) else None
+    body = str(getattr(error, "body", ""))
     match error:
+        case errors.ModelRequestRejectedError() if _TOO_LONG in body:
+            return TooLong("CONTEXT_EXCEEDED", detail)
+        case errors.ModelServerError() if carried_files and _ABOUT_A_FILE.search(body):
+            return Rejected("REQUEST_REJECTED", detail)
         case errors.ModelQuotaExceededError():
             return NeedsRepair("BILLING_REFUSED", detail)
         case errors.ModelAuthenticationError():

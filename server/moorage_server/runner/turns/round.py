@@ -80,16 +80,13 @@ async def _prompt(turn: ClaimedTurn) -> Prompt:
     services, conversation = turn.services, turn.conversation
     model, system = conversation.model, system_prompt(conversation.spec)
     tools = services.registry.specs(conversation.spec)
-    room = budget.input_tokens(model) - budget.text_tokens(
-        system, json.dumps([asdict(tool) for tool in tools])
-    )
+    room = budget.history_room(model, system, json.dumps([asdict(tool) for tool in tools]))
 
     def read(session: Session) -> tuple[History, dict[str, Any] | None]:
         history = read_history(session, conversation.row, turn.row)
         left = room - sum(map(budget.media_tokens, budget.native_files(history, model).values()))
-        return history, compaction.compact(history, left) if compaction.history_tokens(
-            history
-        ) > left else None
+        fits = compaction.history_tokens(history) <= left
+        return history, None if fits else compaction.compact(history, left)
 
     history, cut = await services.database.read(read)
     if cut:
@@ -116,8 +113,8 @@ async def _ask(turn: ClaimedTurn, prompt: Prompt) -> Reply:
 
     async def on_text(text: str) -> None:
         nonlocal send_at
-        unsent.append(text)
-        if loop.time() >= send_at:
+        unsent.extend(filter(None, [text]))
+        if unsent and loop.time() >= send_at:
             await send()
             send_at = loop.time() + _TEXT_EVENT_SECONDS
 
