@@ -63,6 +63,13 @@ async def test_a_history_goes_on_in_its_sandbox_and_only_on_its_workspace(async_
     client.sandbox(client.sandboxes(workspace=name)[0].id).stop()
 
 
+async def test_a_ref_cannot_loosen_the_rules(fresh_backend):
+    await (made := fresh_backend(read_only=["/a/**", "/b/**"])).sandbox()
+    assert await fresh_backend(ref=made.ref, read_only=["/b/**", "/a/**"]).exists("/workspace")
+    with pytest.raises(WorkspaceUnavailableError, match="path rules"):
+        await fresh_backend(ref=made.ref, read_only=True).write_bytes("/workspace/file", b"")
+
+
 async def test_a_rule_refuses_with_the_frameworks_error(fresh_backend):
     with pytest.raises(WorkspaceReadOnlyError):
         await fresh_backend(read_only=True).write_bytes("/workspace/file", b"")

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import hashlib
 import math
 import posixpath
 from collections.abc import AsyncIterator, Mapping, Sequence
@@ -30,13 +31,14 @@ from moorage.entries import Entry, EntryKind
 from moorage.errors import MoorageError
 from moorage.execs import ExecEnd, ExecError
 from moorage.leases import LeaseState
-from moorage.options import SandboxOptions
+from moorage.options import SandboxOptions, claim_fields
 
 __all__ = ["MoorageBackend", "MoorageWorkspace"]
 
 PROVIDER = "moorage"
 # Nothing tells a backend that its conversation is over. An idle sandbox gives its machine back meanwhile.
 _TTL_SECONDS = 24 * 3600
+_LABEL = "moorage/pydantic-ai"
 _GONE = ("SANDBOX_NOT_FOUND", "LEASE_NOT_FOUND", "WORKSPACE_NOT_FOUND")
 
 
@@ -59,7 +61,14 @@ class MoorageBackend:
         self._client = client
         self._workspace = workspace
         self._ref = ref
-        self._options: SandboxOptions = {"ttl": _TTL_SECONDS, **options, "keep_alive": False}
+        self._confinement = _confinement(workspace, options)
+        labels = {**options.get("labels", {}), _LABEL: self._confinement}
+        self._options: SandboxOptions = {
+            "ttl": _TTL_SECONDS,
+            **options,
+            "keep_alive": False,
+            "labels": labels,
+        }
         self._opening = anyio.Lock()
         self._opened: tuple[AsyncSandbox, AsyncSandboxFiles] | None = None
 
@@ -181,9 +190,13 @@ class MoorageBackend:
     async def _open(self) -> tuple[AsyncSandbox, AsyncSandboxFiles]:
         if self._ref:
             box = await self._client.sandbox(self._ref.id)
-            # A ref comes from a message history, which must not choose the files that an agent gets.
+            # A ref comes from a message history, which must not choose an agent's files or its rules.
             if box.workspace != self._workspace:
                 raise WorkspaceUnavailableError(f"sandbox {box.id} is not on workspace {self._workspace}")
+            if (await box.info()).labels.get(_LABEL) != self._confinement:
+                raise WorkspaceUnavailableError(
+                    f"sandbox {box.id} was not made by this adapter with these path rules and this network"
+                )
         else:
             with anyio.CancelScope(shield=True):
                 workspace = await self._client.workspace(self._workspace)
@@ -208,6 +221,14 @@ class MoorageWorkspace(AbstractCapability[Any]):
         if ref and ref.provider != PROVIDER:
             return None
         return MoorageBackend(self._client, self._workspace, ref=ref, **self._options)
+
+
+def _confinement(workspace: str, options: SandboxOptions) -> str:
+    """A digest of the options that say what commands may reach."""
+    spec = claim_fields(workspace, options)["spec"]
+    lists = (spec.rules.read_only, spec.subtrees, spec.network.hosts, spec.network.upstreams)
+    meaning = (spec.rules.wholly_read_only, spec.rules.write_prefix, *map(sorted, lists))
+    return hashlib.sha256(repr(meaning).encode()).hexdigest()[:32]
 
 
 async def _check_active(box: AsyncSandbox) -> None:
