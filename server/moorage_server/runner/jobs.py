@@ -93,10 +93,12 @@ class Jobs:
         self._clock = clock
         self._tasks: dict[Claim, asyncio.Task[None]] = {}
         self._busy_at = clock()
+        self._awaits_a_job = False
 
     @property
     def quiet_seconds(self) -> float:
-        return 0 if self._tasks else self._clock() - self._busy_at
+        """A job that is due later counts: if the server left now, nobody would be there to run it."""
+        return 0 if self._tasks or self._awaits_a_job else self._clock() - self._busy_at
 
     async def run(self) -> None:
         try:
@@ -114,6 +116,7 @@ class Jobs:
         self._busy_at = self._clock() - self.quiet_seconds
         self._tasks = {claim: task for claim, task in self._tasks.items() if not task.done()}
         held, next_due = await self._database.read(self._survey)
+        self._awaits_a_job = next_due is not None
         pause = POLL_SECONDS if next_due is None else max(0, next_due - self._clock())
         if pause == 0:
             claimed = await self._database.write(self._claim)
