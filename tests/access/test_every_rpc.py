@@ -1,7 +1,6 @@
 """Walks the calls that the server lists by reflection, so that a new one cannot be forgotten."""
 
 import re
-import socket
 from dataclasses import dataclass
 
 import grpc
@@ -25,6 +24,7 @@ ARGUMENTS = {
     "Attach": {"open": {"drive": True}},
     "Forward": {"open": {"port": 8000}},
     "CallTool": {"name": "list_files", "arguments_json": "{}"},
+    "StartRun": {"steps": [{"name": "a", "command": "touch intruder"}]},
     "SpawnAgent": {"command": {"line": "touch intruder"}},
     "StartTurn": {"text": "hello"},
     "DeliverAttachments": {"attachments": [{"name": "a.txt"}], "data": {"end": True}},
@@ -105,9 +105,10 @@ class WithToken(grpc.StreamStreamClientInterceptor):
 
 @pytest.fixture
 def server(start_server):
-    """Its one model accepts connections and never answers."""
-    with socket.create_server(("127.0.0.1", 0)) as model:
-        yield start_server(models={"silent": {"base_url": f"http://127.0.0.1:{model.getsockname()[1]}/v1"}})
+    """Its one model has no key, so work on it stays paused."""
+    return start_server(
+        models={"keyless": {"base_url": "http://127.0.0.1:1", "api_key_variable": "NO_SUCH_KEY"}}
+    )
 
 
 @pytest.fixture
@@ -137,12 +138,10 @@ def owned(tenants, tenant):
     ws.write("f", b"private")
     box = ws.sandbox(name="private-box")
     running = box.start("sleep 600")
-    conversation = ws.conversation(model="silent")
+    conversation = ws.conversation(model="keyless")
     call = conversation.call("list_files")
     turn = conversation.start_turn("hello")
-    turn.stop()
-    run = ws.start_run([Step("only", prompt="hello")], model="silent")
-    run.stop()
+    run = ws.start_run([Step("only", prompt="hello")], model="keyless")
     agent = ws.spawn("sleep 600", sandbox=box.info().name, confirm=0)
     yield {
         "workspace": ws.name,
@@ -160,6 +159,7 @@ def owned(tenants, tenant):
     assert ([entry.name for entry in ws.list("")], ws.read("f")) == (["f"], b"private")
     assert (running.info().state, len(box.execs())) == ("running", 2)
     assert agent.info().running
+    assert turn.wait(60).status.reason == run.wait(60).status.reason == "CREDENTIAL_MISSING"
     conversation.delete()
 
 
@@ -239,6 +239,7 @@ def check_a_malformed_message_is_refused_plainly(rpcs, server):
         assert rpc.outcome(None, b"\xff\xff")[0] == StatusCode.UNAUTHENTICATED
 
 
+@pytest.mark.parametrize("backend", ["embedded"], indirect=True)
 def test_every_call(server, all_rpcs, rpcs, tenants, tenant, owned):
     check_only_health_needs_no_identity(all_rpcs)
     check_a_malformed_message_is_refused_plainly(rpcs, server)

@@ -2,7 +2,7 @@
 
 import os
 
-from moorage import Attachment
+from moorage import Attachment, Step
 from tests.support.tenants import refused
 
 
@@ -14,7 +14,7 @@ def test_a_workspace_token_works_there_and_nowhere_else(tenants, tenant):
         assert box.run("echo hi > f").exit_code == 0
         assert [each.id for each in narrow.sandboxes()] == [box.id]
     conversation = ws.conversation()
-    assert "f" in conversation.call("glob", {"pattern": "*"}).text
+    assert conversation.call("list_files").text == "f\t3 bytes"
     assert [each.name for each in narrow.workspaces()] == ["mine"]
 
     elsewhere = narrow.workspace("theirs", create=False)
@@ -22,6 +22,9 @@ def test_a_workspace_token_works_there_and_nowhere_else(tenants, tenant):
         lambda: narrow.workspace("new"),
         elsewhere.sandbox,
         elsewhere.conversation,
+        lambda: elsewhere.start_run([Step("a", command="true")]),
+        lambda: elsewhere.spawn("cat"),
+        lambda: ws.spawn("cat", sandbox="shared-name"),
         lambda: elsewhere.deliver([Attachment(b"a", "a.txt")]),
         lambda: narrow.acquire(workspace="theirs"),
         lambda: ws.sandbox(name="shared-name"),
@@ -33,6 +36,8 @@ def test_a_workspace_token_works_there_and_nowhere_else(tenants, tenant):
             attempt()
     with refused("SANDBOX_NOT_FOUND"):
         narrow.sandbox("shared-name")
+    with refused("SANDBOX_NOT_FOUND"):
+        ws.spawn("cat", sandbox=theirs.id)
     assert narrow.sandboxes(workspace="theirs") == []
     assert [each.name for each in wide.workspaces()] == ["mine", "theirs"]
     assert [each.id for each in wide.sandboxes()] == [theirs.id]

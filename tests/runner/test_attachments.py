@@ -200,6 +200,9 @@ def test_a_large_attachment_streams_and_the_limit_holds_without_a_declared_size(
         [large] = ws.deliver([Attachment(noise := Noise(300))])
         assert (large.size, large.sha256) == (300 * 2**20, noise.hash.hexdigest())
         assert peak_mb() - before < 200
-        with pytest.raises(InvalidArgumentError, match="max_attachment_bytes"):
-            ws.deliver([Attachment(Noise(10_000))])
+        with (
+            pytest.raises(InvalidArgumentError, match="max_attachment_bytes"),
+            open("/dev/zero", "rb") as endless,
+        ):
+            ws.deliver([Attachment(endless)])
         assert len(ws.attachments()) == 2

@@ -65,16 +65,14 @@ def test_a_call_can_be_cancelled(ws, conversation):
 
 @pytest.mark.parametrize("backend", ["cloud"], indirect=True)
 def test_a_call_outlives_its_server_and_runs_once(start_server):
-    first, second = start_server(claim_seconds=2), start_server(claim_seconds=2)
+    first = start_server(claim_seconds=2)
     arguments = {"command": "echo once >> runs; until [ -e go ]; do sleep .05; done; echo done"}
     with first.client() as client:
         conversation = client.workspace("w").conversation()
         conversation.call("execute_command", arguments, call_id="step", wait=0)
         wait_until(lambda: client.workspace("w").list(""), "the command to begin")
     first.kill()
-    second.kill()
-    second.start()
-    with second.client() as client:
+    with start_server(claim_seconds=2).client() as client:
         client.workspace("w").write("go", b"")
         result = client.conversation(conversation.id).call("execute_command", arguments, call_id="step")
         assert result.text.startswith("done\n[Exit code 0.")

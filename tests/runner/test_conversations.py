@@ -80,6 +80,7 @@ def test_deletion_follows_no_symlink(ws):
     assert ws.read("kept/a/a.txt") == b"private"
 
 
+@pytest.mark.parametrize("backend", ["cloud"], indirect=True)
 async def test_retention_leaves_no_row_or_output_behind(backend, start_server, database):
     server = start_server()
     with server.client() as client:
