@@ -2,12 +2,14 @@
 
 import re
 from dataclasses import dataclass
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
-from moorage_server.db.tables.access import TokenRow
 from moorage_server.errors import InvalidArgument
 from moorage_server.identity import Caller, Role
-from moorage_server.workspace.catalog import check_name
+
+# The settings import this module, and `moorage serve --help` must not wait for SQLAlchemy.
+if TYPE_CHECKING:
+    from moorage_server.db.tables.access import TokenRow
 
 # Lower case only: the name is a directory in the store, and some filesystems fold case.
 _TENANT_NAME = re.compile(r"[a-z0-9][a-z0-9-]{0,62}")
@@ -33,12 +35,14 @@ class Grant:
     workspace: str = ""
 
     @classmethod
-    def of(cls, token: TokenRow) -> Self:
+    def of(cls, token: "TokenRow") -> Self:
         return cls(token.tenant, Role(token.role), token.read_only, token.workspace)
 
     def check(self) -> Self:
         check_tenant_name(self.tenant)
         if self.workspace:
+            from moorage_server.workspace.catalog import check_name
+
             check_name(self.workspace)
         if self.role != Role.MEMBER and (self.read_only or self.workspace):
             raise InvalidArgument(

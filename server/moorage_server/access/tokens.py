@@ -5,6 +5,7 @@ import secrets
 import time
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
+from typing import Any
 
 from sqlalchemy import ColumnElement
 from sqlmodel import Session, col, delete, func, select, tuple_
@@ -118,7 +119,7 @@ def _add(session: Session, creator: str, name: str, grant: Grant, ttl: float | N
             id=token_id, name=name, creator=creator, created_at=now, expires_at=expires_at, **asdict(grant)
         )
     )
-    details = asdict(grant) | {"name": name, "ttl": ttl}
+    details: dict[str, Any] = asdict(grant) | {"name": name, "ttl": ttl}
     audit.record(session, creator, "CreateToken", details.pop("tenant"), token_id, **details)
     return token_id
 

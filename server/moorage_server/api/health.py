@@ -45,7 +45,7 @@ class HealthService:
                 grpc.StatusCode.RESOURCE_EXHAUSTED, f"the limit is {_MAX_WATCHERS} watchers of health"
             )
         self._watchers += 1
-        context.add_done_callback(self._watcher_left)
+        context.add_done_callback(self._watcher_left)  # type: ignore[arg-type]  # the stubs want a class
         sent = None
         while True:
             stopping = self._health.stopping.is_set()

@@ -4,6 +4,7 @@ import codecs
 import logging
 import ssl
 from pathlib import Path
+from typing import Any
 
 import grpc
 
@@ -20,7 +21,8 @@ def server_credentials(settings: AccessSettings) -> grpc.ServerCredentials | Non
     if cert is None or key is None:
         raise _invalid("tls_cert" if cert is None else "tls_key", "TLS needs both tls_cert and tls_key")
     files = _Files(cert, key, authorities)
-    return grpc.dynamic_ssl_server_credentials(files.load(), files.renewed, authorities is not None)
+    renewed: Any = files.renewed  # the type stubs do not know that it may give None
+    return grpc.dynamic_ssl_server_credentials(files.load(), renewed, authorities is not None)
 
 
 class _Files:

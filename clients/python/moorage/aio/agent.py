@@ -23,7 +23,7 @@ class AsyncAgent:
         self, transport: AsyncTransport, agent: pb.Agent, inputs: Sequence[pb.Attachment] = ()
     ) -> None:
         self._transport = transport
-        self._rpc = RunnerServiceStub(transport.channel)
+        self._rpc = transport.stub(RunnerServiceStub)
         self.id = agent.id
         self.name = agent.name
         self.sandbox_id = agent.sandbox_id
@@ -47,7 +47,7 @@ class AsyncAgent:
     async def exec(self) -> AsyncExec:
         """Its process, to write to, read from or wait for."""
         request = sandbox_pb2.GetExecRequest(sandbox_id=self.sandbox_id, exec_id=self.id)
-        response = await self._transport.call(SandboxServiceStub(self._transport.channel).GetExec, request)
+        response = await self._transport.call(self._transport.stub(SandboxServiceStub).GetExec, request)
         return AsyncExec(self._transport, sandbox_pb2.ExecOutput(exec=response.exec), COMMIT_WAIT_SECONDS)
 
     @runtime.opens

@@ -88,11 +88,11 @@ async def deliver(
 ) -> Deliveries:
     parcel = AsyncParcel(attachments, on_progress)
     first.attachments.extend(parcel.headers)
-    method = RunnerServiceStub(transport.channel).DeliverAttachments
+    method = transport.stub(RunnerServiceStub).DeliverAttachments
     response = await transport.upload(method, lambda: parcel.requests(first), repeatable=parcel.repeatable)
     return Deliveries(response.attachments, response.notes)
 
 
 async def delivered(transport: AsyncTransport, request: pb.ListAttachmentsRequest) -> list[Delivery]:
-    pages = transport.pages(RunnerServiceStub(transport.channel).ListAttachments, request)
+    pages = transport.pages(transport.stub(RunnerServiceStub).ListAttachments, request)
     return [Delivery.of(record) async for page in pages for record in page.attachments]

@@ -11,7 +11,7 @@ from moorage.v1.runner_pb2_grpc import RunnerServiceStub
 class AsyncRun:
     def __init__(self, transport: AsyncTransport, run: pb.Run) -> None:
         self._transport = transport
-        self._rpc = RunnerServiceStub(transport.channel)
+        self._rpc = transport.stub(RunnerServiceStub)
         self.id = run.id
 
     def __repr__(self) -> str:

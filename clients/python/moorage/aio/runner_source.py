@@ -47,7 +47,7 @@ class AsyncRunnerSource:
         """A new conversation on this workspace. Its first command starts its sandbox."""
         request = pb.CreateConversationRequest(spec=spec_message(self.name, options))
         response = await self._transport.call(
-            RunnerServiceStub(self._transport.channel).CreateConversation, request
+            self._transport.stub(RunnerServiceStub).CreateConversation, request
         )
         return AsyncConversation(self._transport, response.conversation)
 
@@ -56,7 +56,7 @@ class AsyncRunnerSource:
         request = pb.StartRunRequest(
             spec=spec_message(self.name, options), steps=[step.message() for step in steps]
         )
-        response = await self._transport.call(RunnerServiceStub(self._transport.channel).StartRun, request)
+        response = await self._transport.call(self._transport.stub(RunnerServiceStub).StartRun, request)
         return AsyncRun(self._transport, response.run)
 
     async def spawn(
@@ -90,7 +90,7 @@ class AsyncRunnerSource:
             attachments=parcel.headers,
             **claim,
         )
-        method = RunnerServiceStub(self._transport.channel).SpawnAgent
+        method = self._transport.stub(RunnerServiceStub).SpawnAgent
         response = await self._transport.upload(
             method, lambda: parcel.requests(first), repeatable=parcel.repeatable
         )
@@ -99,5 +99,5 @@ class AsyncRunnerSource:
     async def lineage(self, path: str, *, revision: int = 0) -> Lineage:
         """Which call made the file and from which inputs, and the same of those inputs."""
         request = pb.GetLineageRequest(workspace=self.name, path=path, revision=revision)
-        response = await self._transport.call(RunnerServiceStub(self._transport.channel).GetLineage, request)
+        response = await self._transport.call(self._transport.stub(RunnerServiceStub).GetLineage, request)
         return Lineage([Origin.of(origin) for origin in response.origins], response.truncated)

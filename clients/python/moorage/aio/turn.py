@@ -17,7 +17,7 @@ _LONG_POLL_SECONDS = 30.0
 class AsyncTurn:
     def __init__(self, transport: AsyncTransport, turn: pb.Turn) -> None:
         self._transport = transport
-        self._rpc = RunnerServiceStub(transport.channel)
+        self._rpc = transport.stub(RunnerServiceStub)
         self.id = turn.id
         self.conversation_id = turn.conversation_id
 
@@ -64,7 +64,7 @@ def long_polls(timeout: float | None) -> Iterator[float]:
 
 
 async def follow(transport: AsyncTransport, request: pb.StreamEventsRequest) -> AsyncGenerator[Event, None]:
-    method = RunnerServiceStub(transport.channel).StreamEvents
+    method = transport.stub(RunnerServiceStub).StreamEvents
     async with contextlib.aclosing(transport.stream(method, lambda: request)) as pages:
         async for page in pages:
             for event in page.events:

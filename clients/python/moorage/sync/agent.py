@@ -22,7 +22,7 @@ class Agent:
 
     def __init__(self, transport: Transport, agent: pb.Agent, inputs: Sequence[pb.Attachment] = ()) -> None:
         self._transport = transport
-        self._rpc = RunnerServiceStub(transport.channel)
+        self._rpc = transport.stub(RunnerServiceStub)
         self.id = agent.id
         self.name = agent.name
         self.sandbox_id = agent.sandbox_id
@@ -46,7 +46,7 @@ class Agent:
     def exec(self) -> Exec:
         """Its process, to write to, read from or wait for."""
         request = sandbox_pb2.GetExecRequest(sandbox_id=self.sandbox_id, exec_id=self.id)
-        response = self._transport.call(SandboxServiceStub(self._transport.channel).GetExec, request)
+        response = self._transport.call(self._transport.stub(SandboxServiceStub).GetExec, request)
         return Exec(self._transport, sandbox_pb2.ExecOutput(exec=response.exec), COMMIT_WAIT_SECONDS)
 
     @runtime.opens

@@ -22,7 +22,7 @@ class Conversation:
 
     def __init__(self, transport: Transport, conversation: pb.Conversation) -> None:
         self._transport = transport
-        self._rpc = RunnerServiceStub(transport.channel)
+        self._rpc = transport.stub(RunnerServiceStub)
         self.id = conversation.id
         self.workspace = conversation.spec.sandbox.workspace
         self.system_prompt = conversation.system_prompt

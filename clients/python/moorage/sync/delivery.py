@@ -89,11 +89,11 @@ def deliver(
 ) -> Deliveries:
     parcel = Parcel(attachments, on_progress)
     first.attachments.extend(parcel.headers)
-    method = RunnerServiceStub(transport.channel).DeliverAttachments
+    method = transport.stub(RunnerServiceStub).DeliverAttachments
     response = transport.upload(method, lambda: parcel.requests(first), repeatable=parcel.repeatable)
     return Deliveries(response.attachments, response.notes)
 
 
 def delivered(transport: Transport, request: pb.ListAttachmentsRequest) -> list[Delivery]:
-    pages = transport.pages(RunnerServiceStub(transport.channel).ListAttachments, request)
+    pages = transport.pages(transport.stub(RunnerServiceStub).ListAttachments, request)
     return [Delivery.of(record) for page in pages for record in page.attachments]

@@ -25,13 +25,13 @@ class RunnerClient:
     def conversation(self, conversation_id: str) -> Conversation:
         """A conversation that exists. `workspace.conversation()` makes one."""
         request = pb.GetConversationRequest(conversation_id=conversation_id)
-        response = self.transport.call(RunnerServiceStub(self.transport.channel).GetConversation, request)
+        response = self.transport.call(self.transport.stub(RunnerServiceStub).GetConversation, request)
         return Conversation(self.transport, response.conversation)
 
     def conversations(self, *, workspace: str = "") -> list[ConversationInfo]:
         """Oldest first."""
         pages = self.transport.pages(
-            RunnerServiceStub(self.transport.channel).ListConversations,
+            self.transport.stub(RunnerServiceStub).ListConversations,
             pb.ListConversationsRequest(workspace=workspace),
         )
         return [ConversationInfo.of(conversation) for page in pages for conversation in page.conversations]
@@ -39,49 +39,49 @@ class RunnerClient:
     def tools(self) -> list[Tool]:
         """The server's built-in tools."""
         response = self.transport.call(
-            RunnerServiceStub(self.transport.channel).ListTools, pb.ListToolsRequest()
+            self.transport.stub(RunnerServiceStub).ListTools, pb.ListToolsRequest()
         )
         return [Tool.of(tool) for tool in response.tools]
 
     def turn(self, turn_id: str) -> Turn:
         request = pb.GetTurnRequest(turn_id=turn_id)
-        response = self.transport.call(RunnerServiceStub(self.transport.channel).GetTurn, request)
+        response = self.transport.call(self.transport.stub(RunnerServiceStub).GetTurn, request)
         return Turn(self.transport, response.turn)
 
     def turns(self, *, conversation_id: str = "", active_only: bool = False) -> list[TurnInfo]:
         """Oldest first."""
         request = pb.ListTurnsRequest(conversation_id=conversation_id, active_only=active_only)
-        pages = self.transport.pages(RunnerServiceStub(self.transport.channel).ListTurns, request)
+        pages = self.transport.pages(self.transport.stub(RunnerServiceStub).ListTurns, request)
         return [TurnInfo.of(turn) for page in pages for turn in page.turns]
 
     def run(self, run_id: str) -> Run:
         """A run that exists. `workspace.start_run()` starts one."""
         request = pb.GetRunRequest(run_id=run_id)
-        response = self.transport.call(RunnerServiceStub(self.transport.channel).GetRun, request)
+        response = self.transport.call(self.transport.stub(RunnerServiceStub).GetRun, request)
         return Run(self.transport, response.run)
 
     def runs(self, *, active_only: bool = False) -> list[RunInfo]:
         """Oldest first."""
         request = pb.ListRunsRequest(active_only=active_only)
-        pages = self.transport.pages(RunnerServiceStub(self.transport.channel).ListRuns, request)
+        pages = self.transport.pages(self.transport.stub(RunnerServiceStub).ListRuns, request)
         return [RunInfo.of(run) for page in pages for run in page.runs]
 
     def agent(self, sandbox: str, name: str = "") -> Agent:
         """A spawned agent. The name may be left out where the sandbox has just one."""
         request = pb.GetAgentRequest(sandbox_id=sandbox, name=name)
-        response = self.transport.call(RunnerServiceStub(self.transport.channel).GetAgent, request)
+        response = self.transport.call(self.transport.stub(RunnerServiceStub).GetAgent, request)
         return Agent(self.transport, response.agent)
 
     def agents(self, *, sandbox: str = "", include_ended: bool = False) -> list[AgentInfo]:
         """Oldest first."""
         request = pb.ListAgentsRequest(sandbox_id=sandbox, include_ended=include_ended)
-        pages = self.transport.pages(RunnerServiceStub(self.transport.channel).ListAgents, request)
+        pages = self.transport.pages(self.transport.stub(RunnerServiceStub).ListAgents, request)
         return [AgentInfo.of(agent) for page in pages for agent in page.agents]
 
     def usage(self, after: int = 0, *, follow: bool = False) -> Generator[UsageRecord, None, None]:
         """The tenant's usage after that cursor. With `follow`, also what is yet to come."""
         request = pb.StreamUsageRequest(after=after, follow=follow)
-        method = RunnerServiceStub(self.transport.channel).StreamUsage
+        method = self.transport.stub(RunnerServiceStub).StreamUsage
         with contextlib.closing(self.transport.stream(method, lambda: request)) as pages:
             for page in pages:
                 for record in page.records:
@@ -91,7 +91,7 @@ class RunnerClient:
     def artifacts(self, after: int = 0, *, follow: bool = False) -> Generator[Artifact, None, None]:
         """The files that the tenant's finished work left, after that cursor."""
         request = pb.StreamArtifactsRequest(after=after, follow=follow)
-        method = RunnerServiceStub(self.transport.channel).StreamArtifacts
+        method = self.transport.stub(RunnerServiceStub).StreamArtifacts
         with contextlib.closing(self.transport.stream(method, lambda: request)) as pages:
             for page in pages:
                 for artifact in page.artifacts:

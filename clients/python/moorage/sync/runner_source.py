@@ -47,9 +47,7 @@ class RunnerSource:
     def conversation(self, **options: Unpack[ConversationOptions]) -> Conversation:
         """A new conversation on this workspace. Its first command starts its sandbox."""
         request = pb.CreateConversationRequest(spec=spec_message(self.name, options))
-        response = self._transport.call(
-            RunnerServiceStub(self._transport.channel).CreateConversation, request
-        )
+        response = self._transport.call(self._transport.stub(RunnerServiceStub).CreateConversation, request)
         return Conversation(self._transport, response.conversation)
 
     def start_run(self, steps: Iterable[Step], **options: Unpack[ConversationOptions]) -> Run:
@@ -57,7 +55,7 @@ class RunnerSource:
         request = pb.StartRunRequest(
             spec=spec_message(self.name, options), steps=[step.message() for step in steps]
         )
-        response = self._transport.call(RunnerServiceStub(self._transport.channel).StartRun, request)
+        response = self._transport.call(self._transport.stub(RunnerServiceStub).StartRun, request)
         return Run(self._transport, response.run)
 
     def spawn(
@@ -91,7 +89,7 @@ class RunnerSource:
             attachments=parcel.headers,
             **claim,
         )
-        method = RunnerServiceStub(self._transport.channel).SpawnAgent
+        method = self._transport.stub(RunnerServiceStub).SpawnAgent
         response = self._transport.upload(
             method, lambda: parcel.requests(first), repeatable=parcel.repeatable
         )
@@ -100,5 +98,5 @@ class RunnerSource:
     def lineage(self, path: str, *, revision: int = 0) -> Lineage:
         """Which call made the file and from which inputs, and the same of those inputs."""
         request = pb.GetLineageRequest(workspace=self.name, path=path, revision=revision)
-        response = self._transport.call(RunnerServiceStub(self._transport.channel).GetLineage, request)
+        response = self._transport.call(self._transport.stub(RunnerServiceStub).GetLineage, request)
         return Lineage([Origin.of(origin) for origin in response.origins], response.truncated)

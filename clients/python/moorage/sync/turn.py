@@ -18,7 +18,7 @@ _LONG_POLL_SECONDS = 30.0
 class Turn:
     def __init__(self, transport: Transport, turn: pb.Turn) -> None:
         self._transport = transport
-        self._rpc = RunnerServiceStub(transport.channel)
+        self._rpc = transport.stub(RunnerServiceStub)
         self.id = turn.id
         self.conversation_id = turn.conversation_id
 
@@ -65,7 +65,7 @@ def long_polls(timeout: float | None) -> Iterator[float]:
 
 
 def follow(transport: Transport, request: pb.StreamEventsRequest) -> Generator[Event, None, None]:
-    method = RunnerServiceStub(transport.channel).StreamEvents
+    method = transport.stub(RunnerServiceStub).StreamEvents
     with contextlib.closing(transport.stream(method, lambda: request)) as pages:
         for page in pages:
             for event in page.events:
