@@ -12,6 +12,12 @@ from tests.support.waiting import wait_until
 
 
 @pytest.fixture
+def server(cloud_server):
+    """The crash test below runs on the other backend."""
+    return cloud_server
+
+
+@pytest.fixture
 def ws(client, ws):
     yield ws
     for info in client.sandboxes(workspace=ws.name):
@@ -64,6 +70,24 @@ def test_agents_are_named_listed_and_stopped(client, ws, name):
 def test_an_agent_that_has_already_ended_well_is_not_said_to_run(client, ws):
     info = ws.spawn(["true"], confirm=60).latest
     assert (info.running, info.exit_code) == (False, 0)
+
+
+def test_inputs_are_found_from_any_directory_and_beside_any_subtrees(ws):
+    ws.write("part/own", b"")
+    ws.write("other/unseen", b"")
+    inputs = [Attachment(b"the brief\n", "brief.txt")]
+    agent = ws.spawn('cat "$MOORAGE_ATTACHMENTS"; ls ..', attachments=inputs, subtrees=["part"], cwd="part")
+    assert agent.exec().wait().stdout == b"the brief\nattachments\npart\n"
+
+
+def test_a_repeated_stop_spares_the_next_agent_of_that_name(client, ws, name):
+    request = pb.StopAgentRequest(sandbox_id=name, name="agent", request_id=name)
+    stop = client.transport.stub(RunnerServiceStub).StopAgent
+    first = ws.spawn(["cat"], sandbox=name, confirm=0)
+    client.transport.call(stop, request)
+    second = ws.spawn(["cat"], sandbox=name, confirm=0)
+    assert client.transport.call(stop, request).agent.id == first.id
+    assert second.info().running
 
 
 def test_a_retry_spawns_no_second_agent(client, ws):

@@ -42,6 +42,9 @@ def test_a_bad_spec_is_refused_before_anything_is_made(client, ws):
         ws.conversation(read_only=["/a/*"])
     with pytest.raises(NotFoundError):
         ws.conversation(template="no-such-template")
+    partial = pb.CreateConversationRequest(spec={"sandbox": {"workspace": ws.name, "subtrees": ["a"]}})
+    with pytest.raises(InvalidArgumentError, match="subtrees"):
+        client.transport.call(client.transport.stub(RunnerServiceStub).CreateConversation, partial)
     assert client.conversations(workspace=ws.name) == []
 
 

@@ -516,6 +516,7 @@ type ConversationSpec struct {
 	// The host's own tools. A call to one waits for SendToolResult.
 	HostTools []*Tool `protobuf:"bytes,6,rep,name=host_tools,json=hostTools,proto3" json:"host_tools,omitempty"`
 	// The workspace, the template, the network grant, and the path rules that tools and commands obey.
+	// It cannot have `subtrees`, because tools and commands must see the same files.
 	Sandbox *SandboxSpec `protobuf:"bytes,7,opt,name=sandbox,proto3" json:"sandbox,omitempty"`
 	// The size of its sandbox.
 	Size          *Size `protobuf:"bytes,8,opt,name=size,proto3" json:"size,omitempty"`
@@ -5591,9 +5592,10 @@ type SpawnAgentRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Up to 64 letters, digits and `._-`. The default is `agent`.
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	// The sandbox's name, as in EnsureSandbox. Empty makes a new one.
+	// The sandbox's name, as in EnsureSandbox, or the id of one that exists. Empty makes a new one.
 	SandboxName string `protobuf:"bytes,2,opt,name=sandbox_name,json=sandboxName,proto3" json:"sandbox_name,omitempty"`
 	// What the sandbox is made from, with its read-only paths. It must equal an active sandbox's.
+	// If its `subtrees` leave out an input, that input's directory is added to them.
 	Spec *SandboxSpec `protobuf:"bytes,3,opt,name=spec,proto3" json:"spec,omitempty"`
 	// The sandbox's size, as in EnsureSandbox.
 	Size *Size `protobuf:"bytes,4,opt,name=size,proto3" json:"size,omitempty"`
@@ -6030,8 +6032,10 @@ type StopAgentRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Its sandbox's id or name.
 	SandboxId string `protobuf:"bytes,1,opt,name=sandbox_id,json=sandboxId,proto3" json:"sandbox_id,omitempty"`
-	// Its name or id, as in GetAgent. Only the id makes a retry safe, because a name can be used again.
-	Name          string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	// Its name or id, as in GetAgent.
+	Name string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	// Makes a retry safe: the same id stops no later agent of that name.
+	RequestId     string `protobuf:"bytes,3,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -6076,6 +6080,13 @@ func (x *StopAgentRequest) GetSandboxId() string {
 func (x *StopAgentRequest) GetName() string {
 	if x != nil {
 		return x.Name
+	}
+	return ""
+}
+
+func (x *StopAgentRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
 	}
 	return ""
 }
@@ -6547,11 +6558,13 @@ const file_moorage_v1_runner_proto_rawDesc = "" +
 	"page_token\x18\x04 \x01(\tR\tpageToken\"g\n" +
 	"\x12ListAgentsResponse\x12)\n" +
 	"\x06agents\x18\x01 \x03(\v2\x11.moorage.v1.AgentR\x06agents\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"E\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"d\n" +
 	"\x10StopAgentRequest\x12\x1d\n" +
 	"\n" +
 	"sandbox_id\x18\x01 \x01(\tR\tsandboxId\x12\x12\n" +
-	"\x04name\x18\x02 \x01(\tR\x04name\"<\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x03 \x01(\tR\trequestId\"<\n" +
 	"\x11StopAgentResponse\x12'\n" +
 	"\x05agent\x18\x01 \x01(\v2\x11.moorage.v1.AgentR\x05agent*\x92\x01\n" +
 	"\x0fDeliveryOutcome\x12 \n" +

@@ -61,6 +61,11 @@ class ConversationSpec:
     def __post_init__(self) -> None:
         if self.model:
             check_chosen_id("model", self.model)
+        if self.sandbox.subtrees:
+            raise InvalidArgument(
+                "INVALID_PATH_RULE",
+                "a conversation cannot have subtrees: its commands would miss files that its tools see",
+            )
         if len(self.host_tools) > MAX_HOST_TOOLS:
             raise InvalidArgument("LIMIT_EXCEEDED", f"the limit is {MAX_HOST_TOOLS} host tools")
         check_prompt("the instructions and the host's tools", self.instructions + repr(self.host_tools))

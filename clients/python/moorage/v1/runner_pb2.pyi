@@ -322,7 +322,9 @@ class ConversationSpec(_message.Message):
 
     @_builtins.property
     def sandbox(self) -> _types_pb2.SandboxSpec:
-        """The workspace, the template, the network grant, and the path rules that tools and commands obey."""
+        """The workspace, the template, the network grant, and the path rules that tools and commands obey.
+        It cannot have `subtrees`, because tools and commands must see the same files.
+        """
 
     @_builtins.property
     def size(self) -> _types_pb2.Size:
@@ -2890,7 +2892,9 @@ class SpawnAgentRequest(_message.Message):
     """Makes a retry safe: the same id gives the same agent."""
     @_builtins.property
     def spec(self) -> _types_pb2.SandboxSpec:
-        """What the sandbox is made from, with its read-only paths. It must equal an active sandbox's."""
+        """What the sandbox is made from, with its read-only paths. It must equal an active sandbox's.
+        If its `subtrees` leave out an input, that input's directory is added to them.
+        """
 
     @_builtins.property
     def size(self) -> _types_pb2.Size:
@@ -3104,19 +3108,23 @@ class StopAgentRequest(_message.Message):
 
     SANDBOX_ID_FIELD_NUMBER: _builtins.int
     NAME_FIELD_NUMBER: _builtins.int
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
     sandbox_id: _builtins.str
     """Its sandbox's id or name."""
     name: _builtins.str
-    """Its name or id, as in GetAgent. Only the id makes a retry safe, because a name can be used again."""
+    """Its name or id, as in GetAgent."""
+    request_id: _builtins.str
+    """Makes a retry safe: the same id stops no later agent of that name."""
     def __init__(
         self,
         *,
         sandbox_id: _builtins.str = ...,
         name: _builtins.str = ...,
+        request_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "sandbox_id", b"sandbox_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "request_id", b"request_id", "sandbox_id", b"sandbox_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -48,7 +48,7 @@ class AgentCalls(RunnerCalls):
         )
 
     async def StopAgent(self, request: pb.StopAgentRequest, context: Context) -> pb.StopAgentResponse:
-        agent = await self._runner.agents.stop(caller(), request.sandbox_id, request.name)
+        agent = await self._runner.agents.stop(caller(), request.sandbox_id, request.name, request.request_id)
         return pb.StopAgentResponse(agent=_agent_message(agent))
 
 

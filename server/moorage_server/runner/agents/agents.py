@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from sqlmodel import Session, col, delete, or_, select, tuple_
 
+from moorage_server.db.requests import Request, once
 from moorage_server.db.scope import reachable
 from moorage_server.db.tables.runner import AgentRow, AgentState
 from moorage_server.db.tables.sandbox import ExecRow
@@ -58,8 +59,17 @@ class Agents:
             lambda session: session.exec(query.order_by(*order).limit(limit)).all()
         )
 
-    async def stop(self, caller: Caller, sandbox_id: str, name: str) -> AgentRow:
-        agent = await self.get(caller, sandbox_id, name)
+    async def stop(self, caller: Caller, sandbox_id: str, name: str, request_id: str = "") -> AgentRow:
+        request = Request.of(caller.tenant, request_id, "stop agent", sandbox_id, name)
+
+        def choose(session: Session) -> AgentRow:
+            def identify() -> list[str]:
+                found = _find(session, caller, sandbox_id, name)
+                return [found.sandbox_id, found.id]
+
+            return _find(session, caller, *once(session, request, identify))
+
+        agent = await self._database.write(choose)
         if agent.state == AgentState.ENDED:
             return agent
         await self._execs.cancel(caller, agent.sandbox_id, agent.id)

@@ -38,6 +38,7 @@ from moorage_server.sandbox.controls import Controls
 from moorage_server.sandbox.execs import Execs, is_finished
 from moorage_server.sandbox.lifecycle import takes_commands
 from moorage_server.sandbox.output import Outputs
+from moorage_server.sandbox.spec import SandboxSpec
 from moorage_server.tasks import owned, surviving
 from moorage_server.workspace.workspace import Workspace
 
@@ -72,6 +73,14 @@ class Spawn:
             list(self.attachments),
         )
         return hashlib.sha256(repr(meaning).encode()).hexdigest()
+
+
+def _holding(spec: SandboxSpec, attachment_ids: Sequence[str]) -> SandboxSpec:
+    """A sandbox that takes only some subtrees must take its inputs too."""
+    if not spec.subtrees or names.DIRECTORY in spec.subtrees:
+        return spec
+    inputs = (f"{names.DIRECTORY}/{attachment_id}" for attachment_id in attachment_ids)
+    return SandboxSpec.parse(**{**vars(spec), "subtrees": (*spec.subtrees, *inputs)})
 
 
 class Spawner:
@@ -154,8 +163,9 @@ class Spawner:
         records = await self._deliver(agent, workspace, spawn.attachments, pieces)
         if not takes_commands(await self._services.leases.wait_running(lease, spawn.wait)):
             raise ResourceExhausted("NO_CAPACITY", f"the sandbox did not run within {spawn.wait:g} s")
+        top = "/workspace/" if spawn.command.cwd else ""
         inputs = {
-            "MOORAGE_ATTACHMENTS": "\n".join(record.path for record in records),
+            "MOORAGE_ATTACHMENTS": "\n".join(top + record.path for record in records),
             "MOORAGE_ATTACHMENT_NOTES": notes(map(note, records)),
         }
         command = replace(spawn.command, env={**spawn.command.env, **inputs}, stdin_open=True)
@@ -203,7 +213,8 @@ class Spawner:
 
     async def _acquire(self, caller: Caller, agent: AgentRow, spawn: Spawn) -> tuple[LeaseRow, bool]:
         """The lease, and whether it is new."""
-        leases, asked = self._services.leases, spawn.lease
+        leases = self._services.leases
+        asked = replace(spawn.lease, spec=_holding(spawn.lease.spec, agent.attachment_ids))
         if spawn.sandbox_id:
             check_same_spec(await leases.get(caller, spawn.sandbox_id), asked.spec)
             await leases.renew(caller, spawn.sandbox_id)
