@@ -62,6 +62,13 @@ def test_errors_are_the_builtin_ones(ws):
     assert paths(ws.list(recursive=True)) == ["dir", "dir/file", "loop"]
 
 
+def test_a_file_error_names_its_path(ws):
+    for path, named in {"d/th\u00e9": "d/th\u00e9", "\udcff/" * 2000 + "f": None}.items():
+        with pytest.raises(FileNotFoundError) as caught:
+            ws.read(path)
+        assert caught.value.filename == caught.value.metadata.get("path") == named
+
+
 def test_ranges(ws):
     data = random.Random(1).randbytes(2_500_000)
     ws.write("f", io.BytesIO(data))

@@ -10,38 +10,49 @@ from moorage_server.errors import (
 from moorage_server.workspace.paths import quote_path
 from moorage_server.workspace.settings import WorkspaceSettings
 
+_NAMED_BYTES = 500
+
+
+def _naming(path: bytes) -> dict[str, str]:
+    """The error's metadata. It travels in a trailer, where a long path would not fit."""
+    return {"path": path.decode(errors="replace") or "."} if len(path) <= _NAMED_BYTES else {}
+
 
 def not_found(path: bytes) -> NotFound:
-    return NotFound("FILE_NOT_FOUND", f"there is no file or directory {quote_path(path)}")
+    return NotFound("FILE_NOT_FOUND", f"there is no file or directory {quote_path(path)}", **_naming(path))
 
 
 def leads_outside(path: bytes) -> NotFound:
     message = f"{quote_path(path)} goes through a symlink that leaves the workspace"
-    return NotFound("FILE_NOT_FOUND", message, leaves_workspace="true")
+    return NotFound("FILE_NOT_FOUND", message, leaves_workspace="true", **_naming(path))
 
 
 def exists(path: bytes) -> AlreadyExists:
-    return AlreadyExists("FILE_EXISTS", f"{quote_path(path)} already exists")
+    return AlreadyExists("FILE_EXISTS", f"{quote_path(path)} already exists", **_naming(path))
 
 
 def is_a_directory(path: bytes) -> FailedPrecondition:
-    return FailedPrecondition("IS_A_DIRECTORY", f"{quote_path(path)} is a directory")
+    return FailedPrecondition("IS_A_DIRECTORY", f"{quote_path(path)} is a directory", **_naming(path))
 
 
 def not_a_directory(path: bytes) -> FailedPrecondition:
-    return FailedPrecondition("NOT_A_DIRECTORY", f"{quote_path(path)} is not a directory")
+    return FailedPrecondition("NOT_A_DIRECTORY", f"{quote_path(path)} is not a directory", **_naming(path))
 
 
 def not_empty(path: bytes) -> FailedPrecondition:
-    return FailedPrecondition("DIRECTORY_NOT_EMPTY", f"the directory {quote_path(path)} is not empty")
+    return FailedPrecondition(
+        "DIRECTORY_NOT_EMPTY", f"the directory {quote_path(path)} is not empty", **_naming(path)
+    )
 
 
 def symlink_loop(path: bytes) -> FailedPrecondition:
-    return FailedPrecondition("SYMLINK_LOOP", f"{quote_path(path)} goes through too many symlinks")
+    return FailedPrecondition(
+        "SYMLINK_LOOP", f"{quote_path(path)} goes through too many symlinks", **_naming(path)
+    )
 
 
 def read_only(path: bytes) -> PermissionDenied:
-    return PermissionDenied("READ_ONLY_PATH", f"{quote_path(path)} is read-only here")
+    return PermissionDenied("READ_ONLY_PATH", f"{quote_path(path)} is read-only here", **_naming(path))
 
 
 def check_quota(
