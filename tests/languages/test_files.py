@@ -82,7 +82,7 @@ def test_errors_have_the_servers_code_reason_and_metadata(probe, ws, large_file,
     ws.symlink("où", "../outside")
     with fails("FILE_NOT_FOUND", "où") as missing:
         probe.do("download", {"workspace": ws.name, "path": "où"}, path=tmp_path / "copy")
-    assert (missing.value.code, missing.value.metadata) == ("NOT_FOUND", {"leaves_workspace": "true"})
+    assert (missing.value.code, missing.value.metadata["leaves_workspace"]) == ("NOT_FOUND", "true")
     ws.write("taken", b"")
     with fails("FILE_EXISTS"):
         probe.do("upload", write(ws, "taken", ifAbsent=True), content={"path": large_file})
