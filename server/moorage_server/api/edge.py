@@ -35,6 +35,14 @@ _FAULTS = {StatusCode.INTERNAL, StatusCode.UNAVAILABLE, StatusCode.DATA_LOSS}
 _NOTABLE = _FAULTS | {StatusCode.UNAUTHENTICATED, StatusCode.PERMISSION_DENIED, StatusCode.RESOURCE_EXHAUSTED}
 
 
+def _is_worth_logging(record: logging.LogRecord) -> bool:
+    """gRPC logs a traceback when a client leaves in the instant of a send, which is no fault."""
+    return not str(record.msg).startswith("ExecuteBatchError raised in core")
+
+
+logging.getLogger("grpc._cython.cygrpc").addFilter(_is_worth_logging)
+
+
 class _Method:
     """Its requests are parsed here and not by gRPC: after the caller is known, and with a plain refusal."""
 
