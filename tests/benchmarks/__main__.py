@@ -24,6 +24,7 @@ BENCHMARKS = {
         files.install,
         files.edit,
         files.large_file,
+        files.long_history,
         files.neighbours,
     )
 }

@@ -9,6 +9,8 @@ from pathlib import Path
 
 import zstandard
 
+from moorage import Batch
+from tests.benchmarks.latency import first_output
 from tests.benchmarks.measure import Row, interleaved, kilobytes, seconds, timed
 from tests.benchmarks.rig import fresh_name, run, source_tar, wait_for_mirror
 
@@ -116,6 +118,21 @@ def edit(rig):
             timed(lambda: bucket.pipe_file(rig.new_key(), b"pass\n" * 400)),
         )
     yield Row(f"Edit one file among {files:,}, S3 +20 ms", ours, 4, "one PUT", theirs)
+
+
+def long_history(rig):
+    commits, client = 5000 * rig.scale, rig.embedded
+    many, one, batch = client.workspace(fresh_name()), client.workspace(fresh_name()), Batch()
+    for number in range(commits):
+        path, text = f"notes/{number // 50}/{number}.txt", f"note {number}\n" * 20
+        many.write(path, text)
+        batch.write(path, text)
+    one.commit(batch)
+    wait_for_mirror(many)
+    wait_for_mirror(one)
+    time.sleep(12)  # small packs are merged every ten seconds
+    ours, theirs = interleaved(7, lambda: first_output(many), lambda: first_output(one))
+    yield Row(f"First command after {commits:,} small commits", ours, 1.3, "after one commit", theirs)
 
 
 def neighbours(rig):
