@@ -15,7 +15,7 @@ from moorage_server.errors import PermissionDenied
 from moorage_server.identity import Caller, Role
 
 # Ids that the caller makes up, or that mean something only inside a thing that another field names.
-INNER_IDS = {"request_id", "workspace_id"}
+INNER_IDS = {"request_id", "driver_id", "workspace_id"}
 # What a request needs, beside the ids, to get as far as looking them up.
 ARGUMENTS = {
     "RunCommand": {"line": "touch intruder"},

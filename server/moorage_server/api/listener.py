@@ -3,6 +3,7 @@
 import contextlib
 import os
 import socket
+from typing import Any
 
 import grpc
 from grpc_health.v1 import health_pb2_grpc
@@ -41,7 +42,8 @@ class Listener:
         self._address = address
         self._credentials = credentials
         self._health = health
-        health_pb2_grpc.add_HealthServicer_to_server(HealthService(health, SERVICES), self.server)
+        servicer: Any = HealthService(health, SERVICES)  # the type stubs describe a blocking one
+        health_pb2_grpc.add_HealthServicer_to_server(servicer, self.server)
         reflection.enable_server_reflection(
             (*SERVICES, "grpc.health.v1.Health", reflection.SERVICE_NAME), self.server
         )
