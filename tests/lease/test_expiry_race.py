@@ -1,18 +1,23 @@
-"""Expiry against renewal and downtime, on a clock that the test sets."""
+"""A lease's end against renewal, downtime and a sync, on a clock that the test sets."""
 
 import asyncio
 
 import pytest
 
+from moorage_server.db.database import notify
+from moorage_server.db.tables.sandbox import LeaseRow
 from moorage_server.errors import FailedPrecondition
 from moorage_server.identity import Caller
 from moorage_server.lease.acquisition import LeaseRequest
 from moorage_server.lease.leases import Leases
 from moorage_server.lease.reconciler import expire
 from moorage_server.lease.replica import Replica
+from moorage_server.sandbox import lifecycle
+from moorage_server.sandbox.driver import endings
 from moorage_server.sandbox.machines import Machines
 from moorage_server.sandbox.network.egress import Egress
 from moorage_server.sandbox.spec import SandboxSpec
+from moorage_server.sandbox.syncs import Syncs
 from moorage_server.settings import Settings
 from moorage_server.workspace.workspaces import Workspaces
 
@@ -83,3 +88,37 @@ async def test_a_replica_on_another_host_is_refused_while_one_lives(database):
     with pytest.raises(FailedPrecondition, match="one host"):
         await database.write(lambda session: Replica(SETTINGS, "there").join(session, 1))
     await database.write(lambda session: Replica(SETTINGS, "there").join(session, 100))
+
+
+async def overtake_a_sync(database, leases, sync, event):
+    lease = await leases.get(CALLER, await acquire(leases, 5))
+
+    def change(step):
+        return database.write(lambda session: step(session, session.get_one(LeaseRow, lease.id)))
+
+    await change(lambda _, row: setattr(row, "machine_ready", True))
+    with database.signals.watch(lifecycle.driver_topic(lease.sandbox_id)) as asked:
+        syncing = asyncio.create_task(sync(lease))
+        assert await asked.wait(60)
+    await change(event)
+    return await syncing
+
+
+async def test_a_sync_does_not_succeed_if_the_machine_dies_first(database, leases):
+    def die(session, row):
+        endings.condemn(session, row, endings.Ending("MACHINE_DIED", "its changes are lost"), 0)
+
+    with pytest.raises(FailedPrecondition, match="changes are lost"):
+        await overtake_a_sync(database, leases, Syncs(database).sync, die)
+
+
+async def test_a_workspace_is_synced_though_one_of_its_sandboxes_is_deleted_meanwhile(database, leases):
+    def delete(session, row):
+        session.delete(row)
+        notify(session, lifecycle.lease_topic(row.sandbox_id))
+
+    syncs = Syncs(database)
+    assert (
+        await overtake_a_sync(database, leases, lambda row: syncs.sync_workspace(row.workspace_id), delete)
+        is None
+    )
