@@ -25,6 +25,7 @@ from moorage_server.sandbox.spec import SandboxSpec
 log = logging.getLogger(__name__)
 
 PROXY_URL = f"http://127.0.0.1:{link.PROXY_PORT}"
+_LOOPBACK_NAMES = ("localhost", "127.0.0.1", "::1")
 _CONNECT_SECONDS = 10
 _REQUEST_SECONDS = 60
 
@@ -48,7 +49,10 @@ class Egress:
         """Tools disagree on the case of the proxy variables, so both are set."""
         variables = {f"MOORAGE_UPSTREAM_{name.upper()}": f"{PROXY_URL}/{name}" for name in spec.upstreams}
         if spec.hosts:
-            proxy = {"http_proxy": PROXY_URL, "https_proxy": PROXY_URL, "no_proxy": "localhost,127.0.0.1,::1"}
+            granted = {HostPattern.parse(pattern).host for pattern in spec.hosts}
+            # A name of the loopback that was granted means the server's, and not the sandbox's own.
+            direct = ",".join(name for name in _LOOPBACK_NAMES if name not in granted)
+            proxy = {"http_proxy": PROXY_URL, "https_proxy": PROXY_URL, "no_proxy": direct}
             variables |= proxy | {name.upper(): value for name, value in proxy.items()}
         return variables
 
