@@ -6,6 +6,8 @@ import tempfile
 
 import pytest
 
+from moorage.cli.terminal_queries import without_queries
+from moorage.execs import OutputChunk, OutputStream
 from tests.support.services import find_program
 from tests.support.waiting import wait_until
 
@@ -37,6 +39,29 @@ def tmux(cli):
         tmux = Tmux(cli.env, directory)
         yield tmux
         tmux("kill-server")
+
+
+def test_a_replayed_query_is_not_answered_and_a_live_one_is(tmux, box):
+    line = (
+        r"stty -icanon -echo; printf '\033[c\033[>cold\n'; read -r typed; printf '\033[5n'; read -rd n live"
+    )
+    started = box.start(line + r'; printf "typed=%q live=%q\n" "$typed" "$live"', terminal=(30, 100))
+    next(started.stream())
+    tmux.type(f"moorage attach {box.id}")
+    tmux.expect("^old")
+    tmux.type("mine")
+    tmux.expect(re.escape(r"typed=mine live=$'\E[0'"))
+
+
+def test_queries_are_left_out_however_the_output_is_cut():
+    old = b"a\x1b[6n\x1b[1mb\x1b]11;?\x07\x1b]10;?\x1b\\c\x1bP+q436f\x1b\\\x1b[?12$p\x1b]0;title\x07\x1b[>c"
+    output = old + b"\x1b[6n\x1b"
+    for size in range(1, len(output) + 1):
+        chunks = [
+            OutputChunk(at, OutputStream.STDOUT, output[at : at + size]) for at in range(0, len(output), size)
+        ]
+        shown = b"".join(chunk.data for chunk in without_queries(chunks, len(old)))
+        assert shown == b"a\x1b[1mbc\x1b]0;title\x07\x1b[6n\x1b"
 
 
 def test_a_shell_takes_ctrl_c_resizes_vim_and_a_detach(tmux, ws, box):

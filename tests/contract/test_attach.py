@@ -66,3 +66,25 @@ def test_the_input_that_ends_a_command_is_acknowledged_before_the_end(server, bo
         finally:
             requests.put(None)
     assert response.output.done
+
+
+def test_input_after_its_end_is_refused(box):
+    started = box.start("cat; until [ -e /tmp/go ]; do sleep .05; done", stdin_open=True)
+    started.write(b"all", eof=True)
+    with pytest.raises(moorage.FailedPreconditionError, match="no more input"):
+        started.write(b"more")
+    box.run("touch /tmp/go")
+    assert started.wait().stdout == b"all"
+
+
+def test_a_signal_under_one_request_id_is_sent_once(server, box):
+    started = box.start("trap 'echo got' USR1; echo up; until [ -e /tmp/go ]; do sleep .05; done 2>&-")
+    chunks = started.stream()
+    next(chunks)
+    request = pb.SignalExecRequest(sandbox_id=box.id, exec_id=started.id, signal=10, request_id=started.id)
+    with grpc.insecure_channel(server.address) as channel:
+        SandboxServiceStub(channel).SignalExec(request, metadata=server.metadata)
+        assert next(chunks).data == b"got\n"
+        SandboxServiceStub(channel).SignalExec(request, metadata=server.metadata)
+    box.run("touch /tmp/go")
+    assert list(chunks) == []

@@ -3,10 +3,11 @@
 import asyncio
 import hashlib
 import random
+import re
 
 import pytest
 
-from moorage_server.sandbox.link import DriverDisplaced, StdinGap, Stream, TerminalSize
+from moorage_server.sandbox.link import DriverDisplaced, StdinGap, Stream, Taken, TerminalSize
 from tests.support.waiting import eventually
 
 MIB = 1 << 20
@@ -82,7 +83,8 @@ async def test_input_of_any_size_may_be_sent_twice(box):
     exec_id = await box.start("sha256sum", stdin=data[:10], keep_stdin_open=True)
     for offset in range(0, len(data), 3 * MIB):
         for _ in range(2):
-            assert await box.guest.write_stdin(exec_id, offset, data[offset:][: 3 * MIB]) == offset + 3 * MIB
+            taken = await box.guest.write_stdin(exec_id, offset, data[offset:][: 3 * MIB])
+            assert taken.offset == offset + 3 * MIB
     with pytest.raises(StdinGap):
         await box.guest.write_stdin(exec_id, len(data) + 1, b"x")
     await box.guest.write_stdin(exec_id, len(data), b"", eof=True)
@@ -96,7 +98,7 @@ async def test_input_that_is_not_read_waits_and_is_dropped_when_the_command_ends
     await box.sh("sleep .1")
     assert not blocked.done()
     await box.sh("touch go")
-    await blocked
+    assert await blocked == Taken(2 * MIB, closed=True)
     assert (await box.finish(exec_id)).result.exit_code == 3
 
 
@@ -110,11 +112,12 @@ async def test_a_new_driver_displaces_the_old(box):
     for refused in (reading, box.guest.write_stdin(exec_id, 3, b"x", driver=old.driver)):
         with pytest.raises(DriverDisplaced):
             await refused
-    assert await box.guest.write_stdin(exec_id, 3, b"d", driver=new.driver) == 4
+    assert (await box.guest.write_stdin(exec_id, 3, b"d", driver=new.driver)).offset == 4
 
 
 async def test_a_terminal_is_resized_and_interrupted(box):
-    line = "trap 'stty size' WINCH; stty size </dev/tty; while :; do sleep .05; done"
+    # Without the trap, bash goes on if Ctrl-C comes just as a child exits by itself.
+    line = "trap 'exit 130' INT; trap 'stty size' WINCH; stty size </dev/tty; while :; do sleep .05; done"
     exec_id = await box.start(line, terminal=TerminalSize(30, 90), keep_stdin_open=True)
     await box.output_until(exec_id, b"30 90\r\n")
     await box.guest.resize(exec_id, TerminalSize(45, 150))
@@ -129,6 +132,14 @@ async def test_a_terminal_gives_its_last_byte_and_passes_on_the_end_of_input(box
     assert (await box.sh("wc -c", terminal=size, stdin=b"no newline")).endswith("10\r\n")
 
 
+async def test_a_terminal_takes_input_after_its_end_which_is_typed_once(box):
+    exec_id = await box.start("wc -c; wc -c", terminal=TerminalSize(24, 80), keep_stdin_open=True)
+    for _ in range(2):
+        assert not (await box.guest.write_stdin(exec_id, 0, b"a\n", eof=True)).closed
+    await box.guest.write_stdin(exec_id, 2, b"bcd\n", eof=True)
+    assert re.findall(rb"\d", (await box.finish(exec_id)).stdout) == [b"2", b"4"]
+
+
 async def test_a_command_may_close_its_terminal_and_open_it_again(box):
     line = "exec <&- >&- 2>&-; sleep .2; echo back >/dev/tty"
     assert await box.sh(line, terminal=TerminalSize(24, 80), keep_stdin_open=True) == "back\r\n"
@@ -136,9 +147,9 @@ async def test_a_command_may_close_its_terminal_and_open_it_again(box):
 
 async def test_an_interactive_shell_has_job_control(box):
     exec_id = await box.start(["bash", "-i"], terminal=TerminalSize(24, 80), keep_stdin_open=True)
-    offset = await box.guest.write_stdin(exec_id, 0, b"sh -c 'echo $((6*7)); exec sleep 1000'\n")
+    taken = await box.guest.write_stdin(exec_id, 0, b"sh -c 'echo $((6*7)); exec sleep 1000'\n")
     await box.output_until(exec_id, b"42")
-    offset = await box.guest.write_stdin(exec_id, offset, b"\x1a")
+    taken = await box.guest.write_stdin(exec_id, taken.offset, b"\x1a")
     await box.output_until(exec_id, b"Stopped")
-    await box.guest.write_stdin(exec_id, offset, b"disown; exit 5\n")
+    await box.guest.write_stdin(exec_id, taken.offset, b"disown; exit 5\n")
     assert (await box.finish(exec_id)).result.exit_code == 5

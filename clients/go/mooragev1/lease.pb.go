@@ -430,7 +430,7 @@ func (x *AcquireLeaseResponse) GetCreated() bool {
 	return false
 }
 
-// Names a lease to read.
+// Names a lease to read. Here and in every call, an active lease's key can stand for its id.
 type GetLeaseRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The lease's id.

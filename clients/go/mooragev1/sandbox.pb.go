@@ -901,7 +901,7 @@ func (x *SyncSandboxRequest) GetSandboxId() string {
 // The result of a sync.
 type SyncSandboxResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// A revision that holds all that the sandbox wrote before the call.
+	// A revision that holds all that the sandbox wrote before the call, less what an earlier machine lost.
 	Revision      int64 `protobuf:"varint,1,opt,name=revision,proto3" json:"revision,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2793,7 +2793,7 @@ type WriteStdinRequest struct {
 	Offset int64 `protobuf:"varint,3,opt,name=offset,proto3" json:"offset,omitempty"`
 	// The bytes, 1 MiB at most.
 	Data []byte `protobuf:"bytes,4,opt,name=data,proto3" json:"data,omitempty"`
-	// Whether the input ends after them.
+	// Whether the input ends after them. On a terminal it is Ctrl-D, and more may follow.
 	Eof           bool `protobuf:"varint,5,opt,name=eof,proto3" json:"eof,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2928,7 +2928,7 @@ type SignalExecRequest struct {
 	ExecId string `protobuf:"bytes,2,opt,name=exec_id,json=execId,proto3" json:"exec_id,omitempty"`
 	// The signal's number on Linux.
 	Signal int32 `protobuf:"varint,3,opt,name=signal,proto3" json:"signal,omitempty"`
-	// Makes a retry safe: under one id, the signal is sent at most once.
+	// Makes a retry safe: under one id, the signal is sent once.
 	RequestId     string `protobuf:"bytes,4,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -3326,7 +3326,7 @@ type AttachRequest_Input struct {
 }
 
 type AttachRequest_Eof struct {
-	// Ends the input. Half-closing the call does not.
+	// Ends the input. Half-closing the call does not. On a terminal it is Ctrl-D, and more may follow.
 	Eof bool `protobuf:"varint,3,opt,name=eof,proto3,oneof"`
 }
 
@@ -3352,7 +3352,10 @@ type AttachResponse struct {
 	//
 	//	*AttachResponse_StdinOffset
 	//	*AttachResponse_Output
-	Event         isAttachResponse_Event `protobuf_oneof:"event"`
+	Event isAttachResponse_Event `protobuf_oneof:"event"`
+	// With a driver's first answer: output below this offset was written before it joined.
+	// A terminal must not answer the queries in it, which would arrive as typing.
+	ReplayEnd     int64 `protobuf:"varint,3,opt,name=replay_end,json=replayEnd,proto3" json:"replay_end,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3410,6 +3413,13 @@ func (x *AttachResponse) GetOutput() *ExecOutput {
 		}
 	}
 	return nil
+}
+
+func (x *AttachResponse) GetReplayEnd() int64 {
+	if x != nil {
+		return x.ReplayEnd
+	}
+	return 0
 }
 
 type isAttachResponse_Event interface {
@@ -3871,10 +3881,12 @@ const file_moorage_v1_sandbox_proto_rawDesc = "" +
 	"\x05input\x18\x02 \x01(\fH\x00R\x05input\x12\x12\n" +
 	"\x03eof\x18\x03 \x01(\bH\x00R\x03eof\x122\n" +
 	"\x06resize\x18\x04 \x01(\v2\x18.moorage.v1.TerminalSizeH\x00R\x06resizeB\b\n" +
-	"\x06action\"p\n" +
+	"\x06action\"\x8f\x01\n" +
 	"\x0eAttachResponse\x12#\n" +
 	"\fstdin_offset\x18\x01 \x01(\x03H\x00R\vstdinOffset\x120\n" +
-	"\x06output\x18\x02 \x01(\v2\x16.moorage.v1.ExecOutputH\x00R\x06outputB\a\n" +
+	"\x06output\x18\x02 \x01(\v2\x16.moorage.v1.ExecOutputH\x00R\x06output\x12\x1d\n" +
+	"\n" +
+	"replay_end\x18\x03 \x01(\x03R\treplayEndB\a\n" +
 	"\x05event\"@\n" +
 	"\vForwardOpen\x12\x1d\n" +
 	"\n" +

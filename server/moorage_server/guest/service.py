@@ -131,7 +131,11 @@ class Service:
 
     async def _op_attach(self, channel: Channel, request: Message) -> Message:
         execution = self._execs.get(request["id"])
-        return {"driver": execution.attach(request["driver_id"]), "stdin_offset": execution.stdin.offset}
+        return {
+            "driver": execution.attach(request["driver_id"]),
+            "stdin_offset": execution.stdin.offset,
+            "output_size": execution.output.size,
+        }
 
     async def _op_stdin(self, channel: Channel, request: Message) -> Message:
         execution, driver = self._execs.get(request["id"]), request["driver"]
@@ -142,12 +146,13 @@ class Service:
             request["wait"],
         )
         execution.check_driver(driver)
-        if has_room:
+        # A driver's input is counted and dropped once it is closed, as on a terminal. Others are told.
+        if has_room and not (stdin.closed and driver is None):
             before = stdin.offset
             stdin.write(request["offset"], request["data"], request["eof"])
             if driver is None and stdin.offset > before:
                 execution.attach()  # the driver's next bytes would be skipped as sent before
-        return {"offset": stdin.offset}
+        return {"offset": stdin.offset, "closed": stdin.closed}
 
     async def _op_resize(self, channel: Channel, request: Message) -> Message:
         execution = self._execs.get(request["id"])
@@ -156,7 +161,7 @@ class Service:
         return {}
 
     async def _op_signal(self, channel: Channel, request: Message) -> Message:
-        self._execs.get(request["id"]).send_signal(request["number"])
+        self._execs.get(request["id"]).send_signal(request["number"], request["token"])
         return {}
 
     async def _op_cancel(self, channel: Channel, request: Message) -> Message:

@@ -6,8 +6,6 @@ import signal
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
-from sqlmodel import Session
-
 from moorage_server.db.database import Database
 from moorage_server.db.requests import Request, once
 from moorage_server.db.tables.sandbox import ExecRow, ExecState, LeaseRow
@@ -31,8 +29,8 @@ class Controls:
 
     async def write_stdin(
         self, record: ExecRow, offset: int, data: bytes, *, eof: bool = False, driver: int | None = None
-    ) -> int | None:
-        """Gives how much input the exec has taken, or None if it has ended."""
+    ) -> link.Taken | None:
+        """Gives None if the exec has ended."""
         check_stdin(data)
         if offset < 0:
             raise OutOfRange("INVALID_OFFSET", "an offset cannot be negative")
@@ -58,13 +56,13 @@ class Controls:
         if not 0 < number < signal.NSIG:
             raise InvalidArgument("INVALID_SIGNAL", f"{number} is not a signal's number")
         request = Request.of(caller.tenant, request_id, "signal", record.sandbox_id, record.id, number)
-        attempt = new_id("attempt")
-
-        def first_attempt(session: Session) -> str:
-            return once(session, request, lambda: attempt)
-
-        if request is None or await self._database.write(first_attempt) == attempt:
-            await self._call(record, lambda guest: guest.signal(record.id, number))
+        token = ""
+        if request is not None:
+            # Only the guest knows whether an earlier attempt arrived, so every attempt goes to it.
+            token = await self._database.write(
+                lambda session: once(session, request, lambda: new_id("signal"))
+            )
+        await self._call(record, lambda guest: guest.signal(record.id, number, token))
 
     async def connect(self, lease: LeaseRow, port: int) -> Streams:
         if not 0 < port < 2**16:

@@ -43,11 +43,13 @@ class _AsyncConnection:
 class AsyncAttach:
     """Keep reading `output`, which also reconnects. The other methods may be called beside it.
 
-    `offset` is where to attach next time. Closing detaches, and the command goes on.
+    `offset` is where to attach next time. For a driver, output below `replay_end` was written before it joined.
+    Closing detaches, and the command goes on.
     """
 
     def __init__(self, transport: AsyncTransport, command: "AsyncExec", offset: int, drive: bool) -> None:
         self.offset = offset
+        self.replay_end = 0
         self._transport = transport
         self._exec = command
         self._drive = drive
@@ -82,6 +84,7 @@ class AsyncAttach:
             await self._connection.close()
 
     async def _connect(self) -> None:
+        is_first = self._connection is None
         while not self._closed:
             if self._connection:
                 await self._connection.close()
@@ -99,6 +102,8 @@ class AsyncAttach:
                 if self._closed:
                     await connection.close()
                 elif self._drive and (first := await anext(connection.responses, None)):
+                    if is_first:
+                        self.replay_end = first.replay_end
                     self._start_sending(connection, first.stdin_offset)
                 return
             except grpc.RpcError as failure:

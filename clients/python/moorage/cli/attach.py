@@ -45,7 +45,7 @@ def attach(
       moorage attach dev build-1 --view
     """
     from moorage.cli import terminal
-    from moorage.cli.foreground import copy_output, exit_status, exiting_on_termination
+    from moorage.cli.foreground import exiting_on_termination
 
     if new and (exec_id or view):
         raise click.UsageError("--new goes with neither EXEC_ID nor --view")
@@ -62,9 +62,7 @@ def attach(
         exec_id = running[0] if running else None
     command = box.exec(exec_id) if exec_id else terminal.start(box, _LOGIN_SHELL, {})
     with exiting_on_termination():
-        if not view:
-            box.lease.keep_alive()
-            sys.exit(terminal.drive(command, detach_key, offset))
-        with command.attach(offset, drive=False) as viewer:
-            copy_output(viewer.output())
-    sys.exit(exit_status(command.latest))
+        if view:
+            sys.exit(terminal.view(command, offset))
+        box.lease.keep_alive()
+        sys.exit(terminal.drive(command, detach_key, offset, rejoining=bool(exec_id)))

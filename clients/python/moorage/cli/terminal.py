@@ -1,6 +1,7 @@
 """This process's terminal, joined to a command's."""
 
 import contextlib
+import math
 import os
 import re
 import shutil
@@ -12,6 +13,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from moorage.cli.common import warn
 from moorage.cli.foreground import copy_output, exit_status, handling, write_all
+from moorage.cli.terminal_queries import without_queries
 from moorage.execs import OutputChunk
 from moorage.options import CommandOptions
 from moorage.sync.attach import Attach
@@ -92,14 +94,25 @@ def _screen_restored(chunks: Iterable[OutputChunk]) -> Iterator[Iterator[OutputC
                 write_all(1, b"\x1b[?1049l" * (state == b"h") + _PLAIN_MODES)
 
 
-def drive(command: Exec, detach_key: str | None, offset: int = 0) -> int:
-    """The command's exit status, or 0 after a detach."""
+def view(command: Exec, offset: int = 0) -> int:
+    """The command's exit status."""
+    with command.attach(offset, drive=False) as viewer, contextlib.ExitStack() as stack:
+        chunks: Iterator[OutputChunk] = viewer.output()
+        if command.latest.terminal and os.isatty(1):
+            chunks = stack.enter_context(_screen_restored(without_queries(chunks, math.inf)))
+        copy_output(chunks)
+    return exit_status(command.latest)
+
+
+def drive(command: Exec, detach_key: str | None, offset: int = 0, *, rejoining: bool = False) -> int:
+    """The command's exit status, or 0 after a detach. One that was just started still waits for its answers."""
     raw = command.latest.terminal and os.isatty(0)
     detached = threading.Event()
     with command.attach(offset) as attach, contextlib.ExitStack() as stack:
         chunks: Iterator[OutputChunk] = attach.output()
         if raw:
             stack.enter_context(_raw_mode())
+            chunks = without_queries(chunks, attach.replay_end if rejoining else 0)
             chunks = stack.enter_context(_screen_restored(chunks))
             # On a thread, since the handler may interrupt this one while it holds the client's locks.
             stack.enter_context(handling(signal.SIGWINCH, lambda: Task(lambda: attach.resize(*_size()))))

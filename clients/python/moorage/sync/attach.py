@@ -44,11 +44,13 @@ class _Connection:
 class Attach:
     """Keep reading `output`, which also reconnects. The other methods may be called beside it.
 
-    `offset` is where to attach next time. Closing detaches, and the command goes on.
+    `offset` is where to attach next time. For a driver, output below `replay_end` was written before it joined.
+    Closing detaches, and the command goes on.
     """
 
     def __init__(self, transport: Transport, command: "Exec", offset: int, drive: bool) -> None:
         self.offset = offset
+        self.replay_end = 0
         self._transport = transport
         self._exec = command
         self._drive = drive
@@ -83,6 +85,7 @@ class Attach:
             self._connection.close()
 
     def _connect(self) -> None:
+        is_first = self._connection is None
         while not self._closed:
             if self._connection:
                 self._connection.close()
@@ -100,6 +103,8 @@ class Attach:
                 if self._closed:
                     connection.close()
                 elif self._drive and (first := next(connection.responses, None)):
+                    if is_first:
+                        self.replay_end = first.replay_end
                     self._start_sending(connection, first.stdin_offset)
                 return
             except grpc.RpcError as failure:

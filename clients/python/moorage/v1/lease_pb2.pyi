@@ -256,7 +256,7 @@ Global___AcquireLeaseResponse: _TypeAlias = AcquireLeaseResponse  # noqa: Y015
 
 @_typing.final
 class GetLeaseRequest(_message.Message):
-    """Names a lease to read."""
+    """Names a lease to read. Here and in every call, an active lease's key can stand for its id."""
 
     DESCRIPTOR: _descriptor.Descriptor
 

@@ -547,7 +547,7 @@ class SyncSandboxResponse(_message.Message):
 
     REVISION_FIELD_NUMBER: _builtins.int
     revision: _builtins.int
-    """A revision that holds all that the sandbox wrote before the call."""
+    """A revision that holds all that the sandbox wrote before the call, less what an earlier machine lost."""
     def __init__(
         self,
         *,
@@ -1519,7 +1519,7 @@ class WriteStdinRequest(_message.Message):
     data: _builtins.bytes
     """The bytes, 1 MiB at most."""
     eof: _builtins.bool
-    """Whether the input ends after them."""
+    """Whether the input ends after them. On a terminal it is Ctrl-D, and more may follow."""
     def __init__(
         self,
         *,
@@ -1580,7 +1580,7 @@ class SignalExecRequest(_message.Message):
     signal: _builtins.int
     """The signal's number on Linux."""
     request_id: _builtins.str
-    """Makes a retry safe: under one id, the signal is sent at most once."""
+    """Makes a retry safe: under one id, the signal is sent once."""
     def __init__(
         self,
         *,
@@ -1723,7 +1723,7 @@ class AttachRequest(_message.Message):
     input: _builtins.bytes
     """Input, which follows on from the `stdin_offset` of the first answer. 1 MiB at most."""
     eof: _builtins.bool
-    """Ends the input. Half-closing the call does not."""
+    """Ends the input. Half-closing the call does not. On a terminal it is Ctrl-D, and more may follow."""
     @_builtins.property
     def open(self) -> Global___AttachOpen:
         """Joins the exec."""
@@ -1758,10 +1758,15 @@ class AttachResponse(_message.Message):
 
     STDIN_OFFSET_FIELD_NUMBER: _builtins.int
     OUTPUT_FIELD_NUMBER: _builtins.int
+    REPLAY_END_FIELD_NUMBER: _builtins.int
     stdin_offset: _builtins.int
     """How much input the exec has taken, sent again after each `input`.
     After a reconnect, send again what lies beyond it. Input that ends the command is
     acknowledged before that end is shown.
+    """
+    replay_end: _builtins.int
+    """With a driver's first answer: output below this offset was written before it joined.
+    A terminal must not answer the queries in it, which would arrive as typing.
     """
     @_builtins.property
     def output(self) -> Global___ExecOutput:
@@ -1772,10 +1777,11 @@ class AttachResponse(_message.Message):
         *,
         stdin_offset: _builtins.int = ...,
         output: Global___ExecOutput | None = ...,
+        replay_end: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["event", b"event", "output", b"output", "stdin_offset", b"stdin_offset"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["event", b"event", "output", b"output", "stdin_offset", b"stdin_offset"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["event", b"event", "output", b"output", "replay_end", b"replay_end", "stdin_offset", b"stdin_offset"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_event: _TypeAlias = _typing.Literal["stdin_offset", "output"]  # noqa: Y015
     _WhichOneofArgType_event: _TypeAlias = _typing.Literal["event", b"event"]  # noqa: Y015

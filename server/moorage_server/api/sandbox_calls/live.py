@@ -30,7 +30,7 @@ class LiveCalls:
         taken = await self._controls.write_stdin(record, request.offset, request.data, eof=request.eof)
         if taken is None:
             return pb.WriteStdinResponse(next_offset=request.offset, closed=True)
-        return pb.WriteStdinResponse(next_offset=taken, closed=request.eof)
+        return pb.WriteStdinResponse(next_offset=taken.offset, closed=taken.closed)
 
     async def SignalExec(self, request: pb.SignalExecRequest, context: Context) -> pb.SignalExecResponse:
         record = await self._execs.get(caller(), request.sandbox_id, request.exec_id)
@@ -48,8 +48,9 @@ class LiveCalls:
         if first.open.drive:
             caller().check_writes()
             attached = await self._controls.take_input(record, first.open.driver_id)
-            attached = attached or Attached(driver=0, stdin_offset=0)
-            yield pb.AttachResponse(stdin_offset=attached.stdin_offset)
+            record = await self._execs.get(caller(), record.sandbox_id, record.id)  # it is queued no longer
+            attached = attached or Attached(driver=0, stdin_offset=0, output_size=record.output_size)
+            yield pb.AttachResponse(stdin_offset=attached.stdin_offset, replay_end=attached.output_size)
         writing = asyncio.Lock()
         responses = merged(
             self._shown(record, first.open.offset, writing),
@@ -80,7 +81,6 @@ class LiveCalls:
             async for _ in requests:
                 raise _out_of_order("a viewer sends nothing after `open`: set `drive` to give input")
             return
-        record = await self._execs.get(caller(), record.sandbox_id, record.id)  # it is queued no longer
         offset, driver = attached.stdin_offset, attached.driver
         async for request in requests:
             match request.WhichOneof("action"):

@@ -42,6 +42,7 @@ class Execution:
         """Whether another exec ran beside it, to which a limit's counter may be due."""
         self._driver_id = ""
         self._driver_ids: set[str] = set()
+        self._signal_tokens: set[str] = set()
         self._table = table
         self._is_terminal = bool(command["terminal"])
         self._status: int | None = None
@@ -92,8 +93,10 @@ class Execution:
             for fd in self.launch.outputs:
                 set_terminal_size(fd, size)
 
-    def send_signal(self, number: int) -> None:
-        if self.launch is not None and self._status is None:
+    def send_signal(self, number: int, token: str) -> None:
+        if self.launch is not None and self._status is None and token not in self._signal_tokens:
+            if token:
+                self._signal_tokens.add(token)
             with Ignoring(ProcessLookupError):
                 os.killpg(self.launch.pid, number)
 

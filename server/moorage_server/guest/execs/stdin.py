@@ -14,11 +14,12 @@ _END_OF_TRANSMISSION = b"\x04"
 class Stdin:
     def __init__(self, is_terminal: bool) -> None:
         self.offset = 0
+        self.closed = False
         self.changed = Event()
         self._is_terminal = is_terminal
         self._buffer = bytearray()
         self._at_line_start = True
-        self._closed = False
+        self._typed_eof_at: int | None = None
 
     def has_room(self) -> bool:
         return len(self._buffer) < _ROOM_BYTES
@@ -28,26 +29,27 @@ class Stdin:
             raise Refusal("stdin_gap")
         fresh = data[self.offset - offset :]
         self.offset += len(fresh)
-        if self._closed:
+        if self.closed:
             return
         if fresh:
             self._buffer += fresh
             self._at_line_start = fresh[-1:] in b"\r\n"
-        if eof:
-            self._closed = True
-            if self._is_terminal:
-                # The first only ends a line that has no newline.
-                self._buffer += _END_OF_TRANSMISSION * (1 if self._at_line_start else 2)
+        if eof and not self._is_terminal:
+            self.closed = True
+        elif eof and self._typed_eof_at != self.offset:
+            # A terminal stays open for the next driver. The first Ctrl-D only ends a line that has no newline.
+            self._buffer += _END_OF_TRANSMISSION * (1 if self._at_line_start else 2)
+            self._typed_eof_at, self._at_line_start = self.offset, True
         self.changed.fire()
 
     def abandon(self) -> None:
-        self._closed = True
+        self.closed = True
         self._buffer.clear()
         self.changed.fire()
 
     async def feed(self, fd: int) -> None:
         try:
-            while self._buffer or not self._closed:
+            while self._buffer or not self.closed:
                 if not self._buffer:
                     await Wait(event=self.changed)
                     continue

@@ -10,17 +10,13 @@ from moorage_server.providers.base import Streams
 from moorage_server.sandbox.link.changes import Batch, BatchHeader, Incoming, send_changes
 from moorage_server.sandbox.link.connection import Connection, Empty, Reply
 from moorage_server.sandbox.link.errors import GuestUnreachable, ProtocolViolation
-from moorage_server.sandbox.link.messages import Attached, Command, Count, Output, Status, TerminalSize, Tree
+from moorage_server.sandbox.link.messages import Attached, Command, Output, Status, Taken, TerminalSize, Tree
 
 MAX_STDIN_BYTES = 4 << 20
 """In one `start` or `write_stdin`."""
 _MAX_IDLE_CONNECTIONS = 3
 _POLL_SECONDS = 60.0
 _SCAN_SECONDS = 600.0
-
-
-class _Received(Struct):
-    offset: Count
 
 
 class _Accepted(Struct):
@@ -95,14 +91,11 @@ class Guest:
 
     async def write_stdin(
         self, exec_id: str, offset: int, data: bytes, *, eof: bool = False, driver: int | None = None
-    ) -> int:
-        """Wait for room, and return how much input there has been in all. Bytes sent before are skipped.
-
-        Input to a command that has ended or closed its stdin is discarded.
-        """
+    ) -> Taken:
+        """Wait until the bytes are taken, or the input is closed. Bytes sent before are skipped."""
         while True:
             reply = await self._call(
-                _Received,
+                Taken,
                 "stdin",
                 _POLL_SECONDS,
                 id=exec_id,
@@ -111,16 +104,16 @@ class Guest:
                 eof=eof,
                 driver=driver,
             )
-            if reply.offset >= offset + len(data):
-                return reply.offset
+            if reply.offset >= offset + len(data) or reply.closed:
+                return reply
 
     async def resize(self, exec_id: str, size: TerminalSize, *, driver: int | None = None) -> None:
         """Does nothing to an exec that has no terminal."""
         await self._call(Empty, "resize", id=exec_id, size=size, driver=driver)
 
-    async def signal(self, exec_id: str, number: int) -> None:
-        """Signal the command's process group, unless it has ended."""
-        await self._call(Empty, "signal", id=exec_id, number=number)
+    async def signal(self, exec_id: str, number: int, token: str = "") -> None:
+        """Signal the command's process group, unless it has ended or has had a signal with this token."""
+        await self._call(Empty, "signal", id=exec_id, number=number, token=token)
 
     async def cancel(self, exec_id: str) -> None:
         """Begin to end the exec's whole process tree: TERM, and KILL a second later."""

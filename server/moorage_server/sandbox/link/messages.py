@@ -155,3 +155,10 @@ class Attached(Struct, frozen=True):
     driver: Count
     """The token that `write_stdin`, `resize` and `read_output` take."""
     stdin_offset: Count
+    output_size: Count
+
+
+class Taken(Struct, frozen=True):
+    offset: Count
+    """How much input there has been in all."""
+    closed: bool

@@ -242,7 +242,7 @@ export const AcquireLeaseResponseSchema: GenMessage<AcquireLeaseResponse> = /*@_
   messageDesc(file_moorage_v1_lease, 2);
 
 /**
- * Names a lease to read.
+ * Names a lease to read. Here and in every call, an active lease's key can stand for its id.
  *
  * @generated from message moorage.v1.GetLeaseRequest
  */
