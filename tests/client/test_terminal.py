@@ -53,6 +53,16 @@ def test_a_replayed_query_is_not_answered_and_a_live_one_is(tmux, box):
     tmux.expect(re.escape(r"typed=mine live=$'\E[0'"))
 
 
+def test_a_command_that_takes_no_input_is_followed_to_its_end_whatever_is_typed(tmux, box):
+    box.start("echo one; until [ -e /tmp/go ]; do sleep .05; done; echo two; exit 4")
+    tmux.type(f"moorage attach {box.id}; echo status=$?")
+    tmux.expect("^one")
+    tmux.type("")
+    tmux.expect("takes no input")
+    box.run("touch /tmp/go")
+    tmux.expect(r"^one\s+moorage: .*\s+two\s+status=4")
+
+
 def test_queries_are_left_out_however_the_output_is_cut():
     old = b"a\x1b[6n\x1b[1mb\x1b]11;?\x07\x1b]10;?\x1b\\c\x1bP+q436f\x1b\\\x1b[?12$p\x1b]0;title\x07\x1b[>c"
     output = old + b"\x1b[6n\x1b"

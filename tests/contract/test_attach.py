@@ -68,6 +68,13 @@ def test_the_input_that_ends_a_command_is_acknowledged_before_the_end(server, bo
     assert response.output.done
 
 
+def test_ending_an_input_that_was_never_open_is_harmless(box):
+    started = box.start("until [ -e /tmp/go ]; do sleep .05; done")
+    started.close_stdin()
+    with pytest.raises(moorage.FailedPreconditionError, match="stdin_open"):
+        started.write(b"data")
+
+
 def test_input_after_its_end_is_refused(box):
     started = box.start("cat; until [ -e /tmp/go ]; do sleep .05; done", stdin_open=True)
     started.write(b"all", eof=True)

@@ -34,7 +34,7 @@ class Controls:
         check_stdin(data)
         if offset < 0:
             raise OutOfRange("INVALID_OFFSET", "an offset cannot be negative")
-        if not Command.from_json(record.command).takes_input:
+        if data and not Command.from_json(record.command).takes_input:
             raise FailedPrecondition(
                 "STDIN_CLOSED", "start the exec with stdin_open or a terminal to give it input"
             )

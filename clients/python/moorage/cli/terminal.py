@@ -14,6 +14,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from moorage.cli.common import warn
 from moorage.cli.foreground import copy_output, exit_status, handling, write_all
 from moorage.cli.terminal_queries import without_queries
+from moorage.errors import FailedPreconditionError
 from moorage.execs import OutputChunk
 from moorage.options import CommandOptions
 from moorage.sync.attach import Attach
@@ -119,7 +120,13 @@ def drive(command: Exec, detach_key: str | None, offset: int = 0, *, rejoining: 
             attach.resize(*_size())
         arguments = (attach, detach_key if raw else None, detached)
         threading.Thread(target=_send_input, args=arguments, daemon=True).start()
-        copy_output(chunks)
+        try:
+            copy_output(chunks)
+        except FailedPreconditionError as error:
+            if error.reason != "STDIN_CLOSED":
+                raise
+            warn("the command takes no input, so yours is ignored")
+            return view(command, attach.offset)
     if not detached.is_set():
         return exit_status(command.latest)
     write_all(2, b"\n")
