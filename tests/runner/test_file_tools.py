@@ -35,6 +35,11 @@ def test_file_tools_start_no_sandbox(client, ws, conversation):
     assert client.sandboxes(workspace=ws.name, include_released=True) == []
 
 
+def test_a_write_to_a_directorys_path_makes_no_file(ws, conversation):
+    result = conversation.call("write_file", {"path": "out/", "content": ""})
+    assert (result.facts["reason"], ws.list("")) == ("INVALID_PATH", [])
+
+
 def test_a_mistake_is_a_result_that_says_what_to_do(ws, converse):
     ws.write("a.txt", b"x\nx\n")
     conversation = converse(tools=["read_file", "edit_file", "grep"])

@@ -12,7 +12,7 @@ from moorage_server.runner.tools.reading import file_facts, head_of
 from moorage_server.workspace.content.edit import Editor
 from moorage_server.workspace.entries import Entry, Kind
 from moorage_server.workspace.model import Committed
-from moorage_server.workspace.paths import quote_path, show_path
+from moorage_server.workspace.paths import invalid_path, names_directory, quote_path, show_path
 
 
 class WriteFile(Arguments):
@@ -72,6 +72,8 @@ class FileTools:
 
 
 async def _write_file(invocation: Invocation, arguments: WriteFile) -> Result:
+    if names_directory(arguments.path):
+        raise invalid_path(arguments.path.encode(), "ends in '/': add the file's name")
     data = arguments.content.encode()
     committed = await invocation.workspace.write(
         workspace_path(arguments.path), data, request_id=invocation.request_id
