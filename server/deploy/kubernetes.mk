@@ -1,14 +1,16 @@
 .PHONY: test-kubernetes kubernetes-setup kubernetes-images
 
 IMAGES ?= dist/images
+# For pytest. The tests disturb nodes, so they cannot run side by side.
+KUBERNETES_FLAGS ?=
 
 test-kubernetes: kubernetes-setup ## Run the contract and the provider's tests on the cluster in KUBECONFIG
 	@test -n "$$KUBECONFIG" || { echo "Set KUBECONFIG to a cluster that the tests may disturb." >&2; exit 1; }
-	TEST_PROVIDER=kubernetes $(BIN)/pytest $(PYTEST_FLAGS) \
+	TEST_PROVIDER=kubernetes $(BIN)/pytest $(KUBERNETES_FLAGS) \
 		tests/contract tests/runner/test_inprocess_harness.py tests/kubernetes
 
 kubernetes-images: kubernetes-setup ## Write the images that those tests need to IMAGES
-	@scripts/install-packages curl nftables busybox-static
+	@dpkg -s curl nftables busybox-static >/dev/null 2>&1 || scripts/install-packages curl nftables busybox-static
 	$(BIN)/python -m tests.kubernetes.images $(IMAGES)
 
 kubernetes-setup: setup
