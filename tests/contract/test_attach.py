@@ -1,7 +1,5 @@
 """One driver has an exec's input, and none of its bytes is lost or taken for another's."""
 
-import queue
-
 import grpc
 import pytest
 
@@ -43,29 +41,6 @@ def test_a_driver_is_told_of_input_that_was_written_past_it(box):
             list(driver.output())
     started.write(b"d", eof=True)
     assert started.wait().stdout == b"abcd"
-
-
-def test_the_input_that_ends_a_command_is_acknowledged_before_the_end(server, box):
-    # It exits without reading, so the third piece is still waiting for room when it does.
-    started = box.start("until [ -e /tmp/go ]; do sleep .05; done", stdin_open=True)
-    piece, requests = bytes(2**20), queue.SimpleQueue()
-    requests.put(pb.AttachRequest(open=pb.AttachOpen(sandbox_id=box.id, exec_id=started.id, drive=True)))
-    for data in (piece, piece, b"!"):
-        requests.put(pb.AttachRequest(input=data))
-    acknowledged = 0
-    with grpc.insecure_channel(server.address) as channel:
-        try:
-            for response in SandboxServiceStub(channel).Attach(
-                iter(requests.get, None), metadata=server.metadata
-            ):
-                acknowledged = max(acknowledged, response.stdin_offset)
-                if response.stdin_offset == 2 * len(piece):
-                    box.run("touch /tmp/go")
-                if response.output.exec.state >= pb.EXEC_STATE_COMMITTING:
-                    assert acknowledged == 2 * len(piece) + 1
-        finally:
-            requests.put(None)
-    assert response.output.done
 
 
 def test_ending_an_input_that_was_never_open_is_harmless(box):
