@@ -21,8 +21,6 @@ from moorage.cli.turn import attachment_option
 if TYPE_CHECKING:
     from moorage.sync.agent import Agent
 
-_DETACH_KEY = "]"
-
 
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.option("--name", metavar="NAME", default="agent", show_default=True, help="The agent's name.")
@@ -63,7 +61,7 @@ def spawn(command: tuple[str, ...], attachments: tuple[Path, ...], as_json: bool
     info = made.latest
     warn(f"{info.name} {'runs' if info.running else 'ran'} in {info.sandbox_id}, at {info.working_directory}")
     if flags["attach"]:
-        _attach(made, view=False)
+        _attach(made, view=False, rejoining=False)
     print_json(info) if as_json else click.echo(info.sandbox_id)
 
 
@@ -117,18 +115,16 @@ def stop(sandbox: str, name: str) -> None:
 @click.option("--view", is_flag=True, help="Watch without taking over the input.")
 def attach(sandbox: str, name: str, view: bool) -> None:
     """Join an agent, with its output replayed. On a terminal, Ctrl-] leaves it running."""
-    _attach(connect().agent(sandbox, name), view)
+    _attach(connect().agent(sandbox, name), view, rejoining=True)
 
 
-def _attach(joined: "Agent", view: bool) -> None:
+def _attach(joined: "Agent", view: bool, *, rejoining: bool) -> None:
     from moorage.cli import terminal
-    from moorage.cli.foreground import copy_output, exit_status, exiting_on_termination
+    from moorage.cli.foreground import exiting_on_termination
 
     click.get_current_context().meta["failure_status"] = OWN_FAILURE_STATUS
     process = joined.exec()
     with exiting_on_termination():
-        if not view:
-            sys.exit(terminal.drive(process, _DETACH_KEY))
-        with process.attach(drive=False) as viewer:
-            copy_output(viewer.output())
-    sys.exit(exit_status(process.latest))
+        if view:
+            sys.exit(terminal.view(process))
+        sys.exit(terminal.drive(process, terminal.DETACH_KEY, rejoining=rejoining))
