@@ -68,7 +68,7 @@ class Pool:
                     await asyncio.sleep(_REFILL_SECONDS)
 
     async def until_room(self) -> None:
-        """Wait for the warm machines that gave way to a lease, so that the budget holds at every moment."""
+        """Wait for the warm machines that gave way to a lease, whichever replica keeps them."""
 
         def has_room(session: Session) -> bool:
             pool = warm.all_warm(session)
@@ -76,8 +76,7 @@ class Pool:
                 return True
             return (self._held(session) + warm.total_size(pool)).fits(self._total(session))
 
-        if self._kinds:
-            await self._database.read_until(has_room, bool, warm.POOL_TOPIC, None)
+        await self._database.read_until(has_room, bool, warm.POOL_TOPIC, None)
 
     async def close(self) -> None:
         def condemn_mine(session: Session) -> list[str]:
