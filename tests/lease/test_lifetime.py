@@ -65,6 +65,17 @@ def test_background_work_and_terminals_postpone_idleness_only_up_to_the_cap(star
             assert (shell.info().end, working.lease.info().state) == ("cancelled", "granted")
 
 
+@pytest.mark.parametrize("backend", ["embedded"], indirect=True)
+def test_a_resize_waits_for_a_silent_terminal_only_up_to_the_cap(start_server):
+    with start_server(idle_seconds=1, background_idle_seconds=3).client() as client:
+        ws = client.workspace("resized")
+        with ws.sandbox(name="grown", memory_mb=256) as box:
+            shell = box.start(["sh"], terminal=(24, 80))
+            with ws.sandbox(name="grown", memory_mb=512, wait=60) as grown:
+                assert (grown.id, grown.run("true").machine_replaced) == (box.id, True)
+                assert (shell.info().end, shell.info().detail) == ("cancelled", "its sandbox was resized")
+
+
 def test_pause_does_not_cancel_unless_forced(box):
     started = box.start("sleep 600")
     with pytest.raises(moorage.FailedPreconditionError, match="unfinished"):

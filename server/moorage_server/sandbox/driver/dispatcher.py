@@ -47,6 +47,10 @@ class Dispatcher:
                 patience = self._seconds_until_loss()
                 if patience <= 0:
                     return "its last changes were lost: the store stayed unavailable"
+                if not all(row.cancel_asked for row in bound):  # a resize waits for them
+                    patience = min(patience, self._seconds_until_idle(bound))
+                    if patience <= 0:
+                        await shared.claim.write(self._close_terminals)
             await self._until_orders(time.monotonic() + min(patience, _POLL_SECONDS))
 
     async def _until_orders(self, deadline: float) -> None:
@@ -115,6 +119,12 @@ class Dispatcher:
     def _go_idle(self, session: Session, lease: LeaseRow) -> None:
         if lease.state == LeaseState.GRANTED and lease.exec_count == self._shared.lease.exec_count:
             lifecycle.vacate(session, lease, LeaseState.IDLE, "UNUSED", self._shared.services.clock())
+
+    def _close_terminals(self, session: Session, lease: LeaseRow) -> None:
+        shared = self._shared
+        for record in lifecycle.unfinished_execs(session, lease.sandbox_id):
+            if record.machine_id:
+                lifecycle.cancel(session, record, shared.services.clock(), "its sandbox was resized")
 
     def _seconds_until_loss(self) -> float:
         shared, now = self._shared, time.monotonic()
