@@ -20,6 +20,13 @@ from tests.support.waiting import wait_until
 TREE = "find . ~ -mindepth 1 ! -type d -printf '%p %y %m %s %T@ %l\\n' | sort; sha256sum big; git fsck 2>&1"
 
 
+@pytest.fixture
+def cold_box(ws):
+    """Of a size that no warm pod has, so that the scheduler places each of its pods when it is needed."""
+    with ws.sandbox(memory_mb=384) as box:
+        yield box
+
+
 def pod_of(release, box):
     routes = box.run("cat /proc/net/fib_trie").stdout.decode().split()
     [pod] = [pod for pod in release.pods() if pod.status.podIP in routes and not pod.spec.hostNetwork]
@@ -39,7 +46,8 @@ def loss_of(box, started):
     return box.info().lease.reason, lost.value.result.detail.partition(",")[0]
 
 
-def test_a_workspace_whose_pod_is_destroyed_carries_on_whole_on_the_other_node(release, ws, box):
+def test_a_workspace_whose_pod_is_destroyed_carries_on_whole_on_the_other_node(release, ws, cold_box):
+    box = cold_box
     ws.write("from-api", b"x")
     made = box.run(
         "set -e; head -c 9000000 /dev/urandom > big; ln -s big link; echo y > ~/note; git init -q; git add .;"
@@ -118,8 +126,9 @@ def test_doctor_tries_each_template_in_the_cluster(release):
     }, report
 
 
-def test_a_lost_node_is_named_and_the_sandbox_moves(release, box):
+def test_a_lost_node_is_named_and_the_sandbox_moves(release, cold_box):
     """The last of all, because the node takes a while to return."""
+    box = cold_box
     box.run("echo kept > f")
     node, started = pod_of(release, box).spec.nodeName, start_waiting(box)
     wait_until(lambda: pod_of(release, box).status.phase == "Running", "the node to report the pod")
