@@ -2,6 +2,7 @@
 BIN := .venv/bin
 PYTHON ?= $(firstword $(shell command -v python3.11 python3) python3)
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+UV_INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint requirements.lock
 PYTEST_FLAGS ?= -n 3
 BENCH_FLAGS ?=
 FAULTS ?= 500
@@ -9,6 +10,7 @@ FAULT_SEED ?= 1
 
 .PHONY: help demo test faults bench lint format generate lock setup runtime-packages
 .NOTPARALLEL:
+unexport PYTHONDONTWRITEBYTECODE
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' $(MAKEFILE_LIST) | expand -t 18
@@ -26,7 +28,7 @@ faults: setup ## Check the promises through a long run of faults
 bench: setup ## Measure speed beside the baselines
 	@scripts/install-packages fuse3
 	@$(BIN)/python scripts/install_tools.py rclone
-	@$(BIN)/uv pip install --quiet --python $(BIN)/python --constraint requirements.lock --group bench
+	@$(UV_INSTALL) --compile-bytecode --group bench
 	$(BIN)/python -m tests.benchmarks $(BENCH_FLAGS)
 
 lint: .venv/dev.stamp ## Check style, types, layers, protos and generated code
@@ -42,7 +44,7 @@ format: .venv/dev.stamp ## Format the Python code
 	$(BIN)/ruff check --fix-only
 	$(BIN)/ruff format
 
-generate: .venv/dev.stamp ## Rewrite the stubs and the blocking client
+generate: .venv/dev.stamp ## Rewrite the stubs, the blocking client and the reference pages
 	scripts/generate
 
 lock: .venv/dev.stamp ## Pin what pyproject.toml now asks for
@@ -67,9 +69,12 @@ $(BIN)/pip:
 	$(PIP) --constraint requirements.lock --editable .
 	@touch $@
 
+# Only what every server loads is compiled ahead. The rest would take minutes, and little of it is ever imported.
 .venv/dev.stamp: pyproject.toml requirements.lock | $(BIN)/pip
-	$(PIP) --no-deps --requirement requirements.lock --editable .
-	$(BIN)/python -m pip check
+	$(PIP) --constraint requirements.lock uv
+	$(UV_INSTALL) --compile-bytecode --editable .
+	$(UV_INSTALL) --no-deps --requirement requirements.lock
+	$(BIN)/uv pip check --quiet --python $(BIN)/python
 	@touch $@ .venv/runtime.stamp
 
 -include clients/*.mk server/deploy/*.mk

@@ -36,6 +36,8 @@ buf:
 $(NODE_MODULES): clients/typescript/package-lock.json
 	$(NPM) ci --loglevel error --ignore-scripts
 
+# A build is over before the JVM's second compiler would pay for itself.
 $(JAVA_JAR): clients/java/pom.xml $(wildcard proto/moorage/v1/*.proto)
 	rm -rf clients/java/target
-	mvn --batch-mode --quiet --file clients/java package dependency:copy-dependencies
+	MAVEN_OPTS="-XX:TieredStopAtLevel=1 -XX:+UseSerialGC $$MAVEN_OPTS" \
+		mvn --batch-mode --quiet --file clients/java package dependency:copy-dependencies

@@ -4,6 +4,7 @@ from tests.support.environment import isolate
 isolate()
 
 import contextlib
+import gc
 import os
 
 import pytest
@@ -24,6 +25,17 @@ collect_ignore = [] if ON_KUBERNETES else ["kubernetes"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """The agent frameworks load millions of objects, which every garbage collection would go through."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def pytest_sessionfinish(session):

@@ -14,6 +14,7 @@ import subprocess
 import sys
 import tarfile
 import tempfile
+from importlib.util import cache_from_source
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -108,8 +109,11 @@ def server(layer, scratch):
     extensions = []
     for name in sorted({name for name, _ in _dependencies("moorage", "", set())}):
         for file in importlib.metadata.files(name):
-            if file.parts[0] != ".." and file.suffix != ".pth" and file.locate().exists():
+            if file.parts[0] != ".." and file.suffix not in (".pth", ".pyc") and file.locate().exists():
                 layer.put(file.locate(), f"{PACKAGES}/{file}")
+                # An installer may leave these out of its record, and a replica cannot write its own.
+                if file.suffix == ".py" and os.path.exists(compiled := cache_from_source(file.locate())):
+                    layer.put(compiled, f"{PACKAGES}/{cache_from_source(file)}")
                 extensions += [file.locate()] * (file.suffix == ".so")
     layer.add_libraries(extensions)
 
