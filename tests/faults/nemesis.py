@@ -49,7 +49,12 @@ class Nemesis:
         server = self._random.choice(self._servers)
         server.kill()
         yield
-        server.start()
+        try:
+            server.start()
+        except AssertionError:  # it refuses to start on a store that is slow to answer, as on a busy host
+            if not server.log.read_text().endswith("the store is unavailable: it did not answer in time\n"):
+                raise
+            server.start()
 
     @contextlib.contextmanager
     def freeze_replica(self):

@@ -3,11 +3,10 @@
 import json
 import os
 import signal
-import socket
 import subprocess
 import sys
 
-from tests.support.services import free_port
+from tests.support.services import free_port, is_listening
 from tests.support.waiting import wait_until
 
 TOKEN = "test-token"
@@ -70,8 +69,7 @@ class Server:
 
     def _listens(self):
         assert self.process.poll() is None, self.log.read_text()[-4000:]
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", self.port)) == 0
+        return is_listening(self.port)
 
     def open_descriptors(self):
         return len(os.listdir(f"/proc/{self.process.pid}/fd"))

@@ -42,6 +42,11 @@ def free_port():
             return port
 
 
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
 class SeaweedFS:
     bucket = "moorage"
 
@@ -56,21 +61,15 @@ class SeaweedFS:
             "actions": ["Admin", "Read", "Write", "List", "Tagging"],
         }
         (self._home / "s3.json").write_text(json.dumps({"identities": [identity]}))
-        flags = (
-            f"-dir={self._home} -ip=127.0.0.1 -ip.bind=127.0.0.1 -master.telemetry=false -master.peers=none "
-            f"-master.port={master} -master.volumeSizeLimitMB=1024 -volume.max=64 -volume.port={volume} "
-            f"-filer -filer.port={filer} -s3 -s3.port={self.port} -s3.port.iceberg=0 -s3.config=s3.json"
+        # Three processes, so that the master can be named as it names itself. Under `weed server`, versions
+        # 4.12 to 4.20 take the two names for two masters, and now and then spin between them on a whole core.
+        leader = f"127.0.0.1:{master}.{master + 10000}"
+        parts = (
+            f"master -mdir=. -port={master} -peers=none -telemetry=false -volumeSizeLimitMB=1024",
+            f"volume -dir=. -port={volume} -master={leader} -max=64",
+            f"filer -port={filer} -master={leader} -s3 -s3.port={self.port} -s3.port.iceberg=0 -s3.config=s3.json",
         )
-        # One volume at a time, since each takes file descriptors and time.
-        env = os.environ | {"WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}
-        with (self._home / "log").open("wb") as log:
-            self._process = subprocess.Popen(
-                [find_program("weed"), "server", *flags.split()],
-                cwd=self._home,
-                env=env,
-                stdout=log,
-                stderr=log,
-            )
+        self._processes = []
         self.client = botocore.session.Session().create_client(
             "s3",
             "us-east-1",
@@ -80,13 +79,27 @@ class SeaweedFS:
             config=botocore.config.Config(retries={"max_attempts": 0}, proxies={}),
         )
         try:
+            for flags, port in zip(parts, (master, volume, filer), strict=True):
+                self._start(flags, port)
             wait_until(self._takes_writes, "SeaweedFS to start", timeout=120)
         except BaseException:
             self.stop()
             raise
 
+    def _start(self, flags, port):
+        command = [find_program("weed"), *flags.split(), "-ip=127.0.0.1", "-ip.bind=127.0.0.1"]
+        # One volume at a time, since each takes file descriptors and time.
+        env = os.environ | {"WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}
+        with (self._home / "log").open("ab") as log:
+            self._processes.append(subprocess.Popen(command, cwd=self._home, env=env, stdout=log, stderr=log))
+        wait_until(lambda: self._is_alive() and is_listening(port), "SeaweedFS to listen", timeout=120)
+
+    def _is_alive(self):
+        assert all(each.poll() is None for each in self._processes), (self._home / "log").read_text()[-2000:]
+        return True
+
     def _takes_writes(self):
-        assert self._process.poll() is None, (self._home / "log").read_text()[-2000:]
+        self._is_alive()
         try:
             if not self.client.list_buckets()["Buckets"]:
                 self.client.create_bucket(Bucket=self.bucket)
@@ -98,8 +111,9 @@ class SeaweedFS:
 
     def stop(self):
         self.client.close()
-        self._process.kill()
-        self._process.wait()
+        for process in self._processes:
+            process.kill()
+            process.wait()
         shutil.rmtree(self._home)
 
 
