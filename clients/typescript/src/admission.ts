@@ -32,7 +32,7 @@ export async function ensureSandbox(
       const leftMs = Math.ceil((queued ? queueEnd : startEnd) - performance.now());
       checkWorthWaiting(lease, leftMs);
       const wait = durationFromMs(Math.min(leftMs, 1000));
-      box.record = (await connection.sandboxes.getSandbox({ sandboxId: box.id, wait }, { signal })).sandbox!;
+      box.note((await connection.sandboxes.getSandbox({ sandboxId: box.id, wait }, { signal })).sandbox!);
     }
     return box;
   } catch (error) {

@@ -22,8 +22,8 @@ export interface AttachOptions extends Cancellable {
  * As with a child's pipes, read the output beside writing: unread output holds up input.
  */
 export class Attach {
-  /** Where to attach next time: just past what `output` has given. */
-  offset: bigint;
+  #offset: bigint;
+  #replayEnd = 0n;
   readonly #drive: boolean;
   readonly #driverId = newId();
   readonly #attached: AbortController;
@@ -39,12 +39,13 @@ export class Attach {
     private readonly exec: Exec,
     options: AttachOptions,
   ) {
-    this.offset = options.offset ?? 0n;
+    this.#offset = options.offset ?? 0n;
     this.#drive = !options.viewOnly;
     this.#attached = linkedTo(options.signal, connection.closed);
     this.#attached.signal.addEventListener("abort", () => this.#changes.announce());
   }
 
+  /** @internal */
   static async open(connection: Connection, exec: Exec, options: AttachOptions): Promise<Attach> {
     const attach = new Attach(connection, exec, options);
     void attach
@@ -62,11 +63,24 @@ export class Attach {
     return attach;
   }
 
+  /** Where to attach next time: just past what `output` has given. */
+  get offset(): bigint {
+    return this.#offset;
+  }
+
+  /**
+   * For a driver, output below this offset was written before it joined. A terminal must not answer the
+   * queries in that part, which would arrive as typing. For a viewer it is zero.
+   */
+  get replayEnd(): bigint {
+    return this.#replayEnd;
+  }
+
   /** The output to the command's end, and an `ExecError` if that is not clean. Leaving the loop detaches. */
   async *output(): AsyncGenerator<pb.OutputChunk, void> {
     try {
       for await (const chunk of this.#chunks()) {
-        this.offset = chunk.offset + BigInt(chunk.data.length);
+        this.#offset = chunk.offset + BigInt(chunk.data.length);
         yield chunk;
       }
     } finally {
@@ -129,12 +143,12 @@ export class Attach {
   async #receive(): Promise<void> {
     const { signal } = this.#attached;
     let offset = this.offset;
-    const resume = (options: Cancellable) => this.#call(offset, options.signal!);
+    const resume = (options: Cancellable) => this.#call(offset, options);
     for await (const { event } of this.connection.follow(resume, signal)) {
       if (event.case !== "output") continue;
       await this.#changes.until(() => this.#unread.length < UNREAD_OUTPUTS || signal.aborted);
       signal.throwIfAborted();
-      this.exec.latest = event.value.exec;
+      this.exec.note(event.value.exec!);
       this.#unread.push(event.value);
       this.#changes.announce();
       offset = event.value.nextOffset;
@@ -143,10 +157,12 @@ export class Attach {
   }
 
   /** One call. A driver sends input only once the server has said where that goes on. */
-  async *#call(offset: bigint, signal: AbortSignal): AsyncGenerator<pb.AttachResponse, void> {
+  async *#call(offset: bigint, options: Cancellable): AsyncGenerator<pb.AttachResponse, void> {
     const { sandboxId, id: execId } = this.exec;
     const open = { sandboxId, execId, offset, drive: this.#drive, driverId: this.#driverId };
     const [input, changes] = [this.#input, this.#changes];
+    const call = linkedTo(options.signal);
+    const { signal } = call;
     let driving = false;
     signal.addEventListener("abort", () => changes.announce());
     async function* requests(): AsyncGenerator<AttachRequest, void> {
@@ -154,12 +170,17 @@ export class Attach {
       await changes.until(() => driving || signal.aborted);
       yield* input.requests(signal);
     }
-    for await (const response of this.connection.sandboxes.attach(requests(), { signal })) {
-      if (response.event.case === "stdinOffset") {
-        driving = this.#joined = true;
-        input.acknowledge(response.event.value);
+    try {
+      for await (const response of this.connection.sandboxes.attach(requests(), { signal })) {
+        if (response.event.case === "stdinOffset") {
+          if (!this.#joined) this.#replayEnd = response.replayEnd;
+          driving = this.#joined = true;
+          input.acknowledge(response.event.value);
+        }
+        yield response;
       }
-      yield response;
+    } finally {
+      call.abort(); // ends the requests' wait for input
     }
   }
 

@@ -14,7 +14,7 @@ import type * as pb from "./v1.js";
 /**
  * A connection to a Moorage server, which is made on first use.
  *
- * The unary calls of its stubs get ids, retries and a `MoorageError`. Their streaming calls are plain gRPC.
+ * Its stubs throw `MoorageError`. Their unary calls get ids and retries; their streams are tried once.
  */
 export class Client {
   readonly workspaces: Connection["workspaces"];
@@ -42,14 +42,13 @@ export class Client {
     this.close();
   }
 
-  /** Writes a whole file of any size, or nothing. */
-  upload(
-    workspace: string,
-    write: Init<typeof pb.WriteOperationSchema>,
+  /** Writes a whole file of any size, or nothing. The request's `data` and `finish` are not used. */
+  async upload(
+    request: Init<typeof pb.WriteFileRequestSchema>,
     content: Content,
     { signal }: Cancellable = {},
   ): Promise<pb.WriteFileResponse> {
-    return upload(this.#connection, workspace, write, content, signal);
+    return upload(this.#connection, request, content, signal);
   }
 
   /** A file or a range of it, in bounded memory. After a lost connection it goes on at the same revision. */

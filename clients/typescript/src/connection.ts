@@ -1,13 +1,13 @@
 import { randomBytes } from "node:crypto";
 import { setMaxListeners } from "node:events";
 import type { DescMethod } from "@bufbuild/protobuf";
-import { type Client, Code, createClient, type Transport } from "@connectrpc/connect";
+import { type Client, Code, ConnectError, type Transport } from "@connectrpc/connect";
 import { createGrpcTransport, type Http2SessionManager } from "@connectrpc/connect-node";
-import { MoorageError } from "./errors.js";
+import { errorOf, MoorageError } from "./errors.js";
 import { Retries } from "./retries.js";
 import { type ClientOptions, sessionOf, tokenOf } from "./settings.js";
+import { stubsOf } from "./streams.js";
 import { AdminService, LeaseService, RunnerService, SandboxService, WorkspaceService } from "./v1.js";
-import { linkedTo } from "./waiting.js";
 
 /** An aborted call rejects with the signal's reason. `AbortSignal.timeout` makes a deadline. */
 export interface Cancellable {
@@ -52,11 +52,11 @@ export class Connection {
         ],
       }),
     );
-    this.workspaces = createClient(WorkspaceService, transport);
-    this.sandboxes = createClient(SandboxService, transport);
-    this.leases = createClient(LeaseService, transport);
-    this.runner = createClient(RunnerService, transport);
-    this.admin = createClient(AdminService, transport);
+    this.workspaces = stubsOf(WorkspaceService, transport, this);
+    this.sandboxes = stubsOf(SandboxService, transport, this);
+    this.leases = stubsOf(LeaseService, transport, this);
+    this.runner = stubsOf(RunnerService, transport, this);
+    this.admin = stubsOf(AdminService, transport, this);
   }
 
   close(): void {
@@ -79,7 +79,8 @@ export class Connection {
             this.reached = true;
             return response;
           } catch (failure) {
-            await retries.pauseOrThrow(failure);
+            if (!(failure instanceof ConnectError)) throw failure;
+            await retries.pauseOrThrow(errorOf(failure, this.address));
           }
         }
       },
@@ -93,17 +94,14 @@ export class Connection {
   ): AsyncGenerator<Response, void> {
     for (const retries = new Retries(this, signal); ;) {
       retries.check();
-      const call = linkedTo(signal);
       try {
-        for await (const response of resume({ signal: call.signal })) {
+        for await (const response of resume({ signal })) {
           retries.noteProgress();
           yield response;
         }
         return;
       } catch (failure) {
         await retries.pauseOrThrow(failure);
-      } finally {
-        call.abort(); // leaving the loop does not end the call
       }
     }
   }
@@ -117,33 +115,24 @@ export class Connection {
   ): Promise<Response> {
     for (const retries = new Retries(this, signal); ;) {
       retries.check();
-      const call = linkedTo(signal);
-      const source = requests();
       let begun = false;
-      let broken: { error: unknown } | undefined;
-      // The transport throws its own failures into the requests, where they would pass for the source's.
-      const ignore = async () => ({ done: true as const, value: undefined });
-      const next = () => {
+      let broken = false;
+      async function* attempt(): AsyncGenerator<Request, void> {
         begun = true;
-        return source.next().catch((error: unknown) => {
-          broken = { error };
-          call.abort();
+        try {
+          yield* requests();
+        } catch (error) {
+          broken = true;
           throw error;
-        });
-      };
+        }
+      }
       try {
-        const response = await method(
-          { [Symbol.asyncIterator]: () => ({ next, throw: ignore }) },
-          { signal: call.signal },
-        );
+        const response = await method(attempt(), { signal });
         this.reached = true;
         return response;
       } catch (failure) {
-        if (broken) throw broken.error;
+        if (broken) throw failure; // even a MoorageError, as from a download that is passed on
         await retries.pauseOrThrow(failure, repeatable || !begun);
-      } finally {
-        call.abort();
-        source.return().catch(() => {});
       }
     }
   }

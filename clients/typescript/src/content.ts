@@ -1,6 +1,7 @@
 import { EventEmitter } from "node:events";
 
 export const CHUNK_BYTES = 1 << 20;
+const BAD_CONTENT = "content must be text or a Uint8Array, or a stream of those";
 
 type Stream = AsyncIterable<Uint8Array | string>;
 
@@ -14,7 +15,11 @@ export class Source {
   readonly repeatable: boolean;
 
   constructor(private readonly content: Content) {
-    this.repeatable = typeof content !== "object" || content instanceof Uint8Array;
+    const whole = typeof content === "string" || content instanceof Uint8Array;
+    if (!whole && typeof content !== "function" && !(Symbol.asyncIterator in Object(content))) {
+      throw new TypeError(BAD_CONTENT);
+    }
+    this.repeatable = whole || typeof content === "function";
     // A stream that fails before its turn would end the process. Reading it throws the error.
     if (content instanceof EventEmitter) content.on("error", () => {});
   }
@@ -34,5 +39,5 @@ export class Source {
 export function bytesOf(data: string | Uint8Array): Uint8Array {
   if (typeof data === "string") return Buffer.from(data);
   if (data instanceof Uint8Array) return data;
-  throw new TypeError("content must be text or a Uint8Array, or a stream of those");
+  throw new TypeError(BAD_CONTENT);
 }

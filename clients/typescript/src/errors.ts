@@ -1,7 +1,10 @@
 import { BinaryReader } from "@bufbuild/protobuf/wire";
-import { Code, ConnectError } from "@connectrpc/connect";
+import { Code, type ConnectError } from "@connectrpc/connect";
 
 export const SERVER_UNREACHABLE = "SERVER_UNREACHABLE";
+
+// The transport gives these the same codes as a cut, but trying again would bring the same answer.
+const FOREIGN_ANSWER = /^(HTTP [1-5]\d\d|unsupported |parse binary|received compressed envelope)/;
 
 /** `reason` is the error's stable identity, such as `FILE_NOT_FOUND`. The message may be reworded. */
 export class MoorageError extends Error {
@@ -15,28 +18,35 @@ export class MoorageError extends Error {
   ) {
     super(message);
   }
+}
 
-  /** The error for one that a stub's stream threw. */
-  static from(failure: ConnectError, address = "its address"): MoorageError {
-    const { code, rawMessage } = failure;
-    for (const detail of failure.details) {
-      if ("type" in detail && detail.type === "google.rpc.ErrorInfo") {
-        const { reason, metadata } = readErrorInfo(detail.value);
-        return new MoorageError(code, reason, rawMessage, metadata);
-      }
+/** The error that a caller should see for one of the transport's. */
+export function errorOf(failure: ConnectError, address: string): MoorageError {
+  const { code, rawMessage, cause } = failure;
+  for (const detail of failure.details) {
+    if ("type" in detail && detail.type === "google.rpc.ErrorInfo") {
+      const { reason, metadata } = readErrorInfo(detail.value);
+      return new MoorageError(code, reason, rawMessage, metadata);
     }
-    if (isLostConnection(failure)) {
-      const message = `no Moorage server answers at ${address} (${rawMessage})`;
-      return new MoorageError(Code.Unavailable, SERVER_UNREACHABLE, message);
-    }
-    return new MoorageError(code, Code[code].replace(/\B(?=[A-Z])/g, "_").toUpperCase(), rawMessage);
   }
+  // Node's coded TypeErrors are for bad arguments, such as a forbidden header.
+  if (rawMessage.startsWith("serialize binary") || (cause instanceof TypeError && "code" in cause)) {
+    const message = `the request cannot be sent: ${rawMessage}`;
+    return new MoorageError(Code.InvalidArgument, "MALFORMED_REQUEST", message);
+  }
+  if (isLostConnection(failure)) {
+    const message = `no Moorage server answers at ${address} (${rawMessage})`;
+    return new MoorageError(Code.Unavailable, SERVER_UNREACHABLE, message);
+  }
+  const reason = Code[code].replace(/\B(?=[A-Z])/g, "_").toUpperCase();
+  const source = FOREIGN_ANSWER.test(rawMessage) ? `what answers at ${address} does not speak gRPC: ` : "";
+  return new MoorageError(code, reason, source + rawMessage);
 }
 
 function isLostConnection({ code, rawMessage, metadata }: ConnectError): boolean {
-  // A server that stops cancels its calls.
+  // A server that stops cancels its calls, and a proxy says 502, 503 or 504 for one that is gone.
   if (code === Code.Unavailable || code === Code.Canceled) return true;
-  if (metadata.has("grpc-status") || /^(serialize|parse) binary/.test(rawMessage)) return false;
+  if (metadata.has("grpc-status") || FOREIGN_ANSWER.test(rawMessage)) return false;
   // The transport names a cut by where it fell: InvalidArgument is one in the middle of a message.
   return [Code.Aborted, Code.Internal, Code.Unknown, Code.InvalidArgument].includes(code);
 }

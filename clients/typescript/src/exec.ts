@@ -14,8 +14,7 @@ export interface ExecOptions {
 
 /** One command in a sandbox. Reading from it survives lost connections and server restarts. */
 export class Exec {
-  /** The record as it was last seen. It is final once `output` or an attach has ended cleanly. */
-  latest: pb.Exec | undefined;
+  #latest: pb.Exec | undefined;
   readonly #ids: { sandboxId: string; execId: string };
   readonly #commitWaitMs: number;
   readonly #first: pb.ExecOutput | undefined;
@@ -32,8 +31,18 @@ export class Exec {
     this.#ids = { sandboxId, execId: id };
     this.#commitWaitMs = commitWaitMs;
     this.#first = first;
-    this.latest = first?.exec;
+    this.#latest = first?.exec;
     if (stdin && !first?.done) void this.#feed(stdin);
+  }
+
+  /** The record as it was last seen. It is final once `output` or an attach has ended cleanly. */
+  get latest(): pb.Exec | undefined {
+    return this.#latest;
+  }
+
+  /** @internal */
+  note(record: pb.Exec): void {
+    this.#latest = record;
   }
 
   /** The result, with all output. A non-zero exit is a result; an end that is not clean throws `ExecError`. */
@@ -42,7 +51,7 @@ export class Exec {
     const stderr: Uint8Array[] = [];
     let record!: pb.Exec;
     for await (const output of this.#outputs(0n, signal)) {
-      record = this.latest = output.exec!;
+      record = this.#latest = output.exec!;
       for (const chunk of output.chunks) {
         (chunk.stream === pb.OutputStream.STDERR ? stderr : stdout).push(chunk.data);
       }
@@ -55,7 +64,7 @@ export class Exec {
   async *output(options: Cancellable & { offset?: bigint } = {}): AsyncGenerator<pb.OutputChunk, void> {
     let record!: pb.Exec;
     for await (const output of this.#outputs(options.offset ?? 0n, options.signal)) {
-      record = this.latest = output.exec!;
+      record = this.#latest = output.exec!;
       yield* output.chunks;
     }
     if (this.#feedFailure) throw this.#feedFailure.error;

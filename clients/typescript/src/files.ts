@@ -5,15 +5,19 @@ import * as pb from "./v1.js";
 
 export function upload(
   connection: Connection,
-  workspace: string,
-  write: MessageInitShape<typeof pb.WriteOperationSchema>,
+  request: MessageInitShape<typeof pb.WriteFileRequestSchema>,
   content: Content,
   signal: AbortSignal | undefined,
 ): Promise<pb.WriteFileResponse> {
-  const requestId = newId();
+  const first = {
+    ...request,
+    requestId: request.requestId || newId(),
+    data: new Uint8Array(),
+    finish: false,
+  };
   const source = new Source(content);
   async function* requests(): AsyncGenerator<MessageInitShape<typeof pb.WriteFileRequestSchema>, void> {
-    yield { workspace, write, requestId };
+    yield first;
     for await (const data of source.chunks()) yield { data };
     yield { finish: true };
   }

@@ -1,4 +1,4 @@
-import { Code, ConnectError } from "@connectrpc/connect";
+import { Code } from "@connectrpc/connect";
 import type { Connection } from "./connection.js";
 import { MoorageError, SERVER_UNREACHABLE } from "./errors.js";
 import { sleep } from "./waiting.js";
@@ -29,10 +29,9 @@ export class Retries {
     this.#failures = 0;
   }
 
-  async pauseOrThrow(failure: unknown, repeatable = true): Promise<void> {
+  async pauseOrThrow(error: unknown, repeatable = true): Promise<void> {
     this.check();
-    if (!(failure instanceof ConnectError)) throw failure;
-    const error = MoorageError.from(failure, this.connection.address);
+    if (!(error instanceof MoorageError)) throw error;
     const lost = error.reason === SERVER_UNREACHABLE;
     this.connection.reached ||= !lost;
     if (error.code !== Code.Unavailable || !repeatable) throw error;

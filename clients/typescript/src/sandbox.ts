@@ -26,19 +26,31 @@ export interface RunOptions extends ExecOptions, Cancellable {
 export class Sandbox {
   readonly id: string;
   readonly leaseId: string;
+  #record: pb.Sandbox;
   readonly #renewal = new AbortController();
 
   constructor(
     private readonly connection: Connection,
-    /** The sandbox as it was when this handle was given out. */
-    public record: pb.Sandbox,
+    record: pb.Sandbox,
+    /** Whether this handle's request made the sandbox. */
     readonly created = false,
     renew = false,
   ) {
+    this.#record = record;
     this.id = record.id;
     this.leaseId = record.lease!.id;
     // The next command tells why a lease has ended.
     if (renew) keepAlive(connection, this.leaseId, this.#renewal.signal, false).catch(() => {});
+  }
+
+  /** The sandbox as it was when this handle was given out. */
+  get record(): pb.Sandbox {
+    return this.#record;
+  }
+
+  /** @internal */
+  note(record: pb.Sandbox): void {
+    this.#record = record;
   }
 
   /**

@@ -97,9 +97,11 @@ async function carryOut(order: Order): Promise<unknown> {
     case "callTool":
       return toJson(pb.CallToolResponseSchema, await client.runner.callTool(parse(pb.CallToolRequestSchema)));
     case "upload": {
-      const { workspace, write } = parse(pb.WriteFileRequestSchema);
-      return toJson(pb.WriteFileResponseSchema, await client.upload(workspace, write!, stdin!, options));
+      const request = parse(pb.WriteFileRequestSchema);
+      return toJson(pb.WriteFileResponseSchema, await client.upload(request, stdin!, options));
     }
+    case "unencodable":
+      return client.workspaces.changeMode({ mode: -1 });
     case "download": {
       const gate = new Promise(keep);
       writeFileSync(order.path, "");
@@ -154,6 +156,8 @@ async function carryOut(order: Order): Promise<unknown> {
       return job.cancel();
     case "attach":
       return void keep(await job.attach({ offset, viewOnly: order.viewOnly }));
+    case "replayEnd":
+      return Number(attach.replayEnd);
     case "write":
       return attach.write(order.content!.path ? readFileSync(order.content!.path) : order.content!.text);
     case "closeWrite":
