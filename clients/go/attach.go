@@ -36,7 +36,10 @@ type Attach struct {
 	offset  atomic.Int64
 	input   *inputLog
 	writing sync.Mutex
-	outputs chan *pb.ExecOutput
+	// Set before Attach returns, and never again.
+	replayEnd int64
+	joined    bool
+	outputs   chan *pb.ExecOutput
 	// Once ended is closed, err says why. It is nil if the process ended.
 	ended chan struct{}
 	err   error
@@ -104,6 +107,9 @@ func (a *Attach) receiveOnce(offset *int64, progress func()) error {
 		}
 		switch event := response.Event.(type) {
 		case *pb.AttachResponse_StdinOffset:
+			if !a.joined {
+				a.joined, a.replayEnd = true, response.ReplayEnd
+			}
 			a.input.acknowledge(event.StdinOffset)
 			startSending()
 		case *pb.AttachResponse_Output:
@@ -151,6 +157,10 @@ func (a *Attach) Output() iter.Seq2[*pb.OutputChunk, error] {
 
 // Offset is where to attach next time: just past what Output has yielded.
 func (a *Attach) Offset() int64 { return a.offset.Load() }
+
+// ReplayEnd is, for a driver, the offset below which output was written before it joined. A terminal must
+// not answer the queries in that part, which would arrive as typing. For a viewer it is zero.
+func (a *Attach) ReplayEnd() int64 { return a.replayEnd }
 
 // Write returns once the command has taken the input, or has ended. After that it gives STDIN_CLOSED.
 func (a *Attach) Write(data []byte) (int, error) {

@@ -105,9 +105,11 @@ func NewClient(config Config) (*Client, error) {
 }
 
 // Close ends the background work and the connection. Sandboxes live on until their leases expire.
+// Closing twice is harmless.
 func (c *Client) Close() error {
 	c.close()
-	return c.conn.Close()
+	_ = c.conn.Close() // it fails only if it was closed before
+	return nil
 }
 
 type bearer string

@@ -70,12 +70,12 @@ func (s *Sandbox) submit(
 		command.StdinOpen = true
 	}
 	started, err := s.client.Sandboxes.StartExec(ctx, &pb.StartExecRequest{
-		SandboxId: s.Record.Id, ExecId: options.id, Command: command, Wait: durationpb.New(wait),
+		SandboxId: s.ID, ExecId: options.id, Command: command, Wait: durationpb.New(wait),
 	})
 	if err != nil {
 		return nil, err
 	}
-	exec := s.client.Exec(s.Record.Id, started.Output.Exec.Id, WithCommitWait(options.commitWait))
+	exec := s.client.Exec(s.ID, started.Output.Exec.Id, WithCommitWait(options.commitWait))
 	exec.first = started.Output
 	exec.latest.Store(started.Output.Exec)
 	if options.stdin != nil && !started.Output.Done {

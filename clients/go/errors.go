@@ -77,6 +77,8 @@ func (c *Client) translate(ctx context.Context, err error) error {
 		return ctx.Err()
 	case hasDeadline && !time.Now().Before(deadline): // the server can notice before the context does
 		return context.DeadlineExceeded
+	case kind == codes.Internal && strings.HasPrefix(message, "grpc: error while marshaling"):
+		return failure(codes.InvalidArgument, "MALFORMED_REQUEST", "the request cannot be sent: %s", message)
 	// A server that stops cancels its calls, and one that dies can break a stream in the middle of a frame.
 	case kind == codes.Unavailable, kind == codes.Canceled,
 		kind == codes.Internal && (strings.Contains(message, "RST_STREAM") || strings.Contains(message, "EOF")):

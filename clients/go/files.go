@@ -1,6 +1,7 @@
 package moorage
 
 import (
+	"cmp"
 	"context"
 	"io"
 
@@ -11,11 +12,12 @@ import (
 )
 
 // Upload writes a whole file of any size, or nothing. Content that can seek is sent again after a lost
-// connection; other content is tried once.
+// connection; other content is tried once. The request's Data and Finish are not used.
 func (c *Client) Upload(
-	ctx context.Context, workspace string, write *pb.WriteOperation, content io.Reader,
+	ctx context.Context, request *pb.WriteFileRequest, content io.Reader,
 ) (*pb.WriteFileResponse, error) {
-	first := &pb.WriteFileRequest{Workspace: workspace, Write: write, RequestId: newID()}
+	first := copyOf(request)
+	first.RequestId, first.Data, first.Finish = cmp.Or(first.RequestId, newID()), nil, false
 	from := newSource(content)
 	requests := func(yield func(*pb.WriteFileRequest, error) bool) {
 		if !yield(first, nil) {
@@ -31,23 +33,25 @@ func (c *Client) Upload(
 	return upload(ctx, c, c.Workspaces.WriteFile, requests, from.repeatable())
 }
 
-// Download copies a file, or a range of it, in bounded memory, and gives its entry. After a lost
-// connection it goes on at the same revision.
-func (c *Client) Download(ctx context.Context, request *pb.ReadFileRequest, to io.Writer) (*pb.Entry, error) {
+// Download copies a file, or a range of it, in bounded memory, and gives its Entry and Revision. After
+// a lost connection it goes on at the same revision.
+func (c *Client) Download(
+	ctx context.Context, request *pb.ReadFileRequest, to io.Writer,
+) (*pb.ReadFileResponse, error) {
 	rest := copyOf(request)
 	resume := func(ctx context.Context) (grpc.ServerStreamingClient[pb.ReadFileResponse], error) {
 		return c.Workspaces.ReadFile(ctx, proto.CloneOf(rest))
 	}
-	var entry *pb.Entry
+	var found *pb.ReadFileResponse
 	for piece, err := range follow(ctx, c, resume) {
 		if err != nil {
 			return nil, err
 		}
 		if piece.Entry != nil {
-			entry = piece.Entry
+			found = &pb.ReadFileResponse{Entry: piece.Entry, Revision: piece.Revision}
 			rest.At = &pb.RevisionRef{Ref: &pb.RevisionRef_Revision{Revision: piece.Revision}}
 			if rest.Offset < 0 {
-				rest.Offset = max(0, entry.Size+rest.Offset)
+				rest.Offset = max(0, piece.Entry.Size+rest.Offset)
 			}
 		}
 		if _, err := to.Write(piece.Data); err != nil {
@@ -58,5 +62,5 @@ func (c *Client) Download(ctx context.Context, request *pb.ReadFileRequest, to i
 			*rest.Length -= int64(len(piece.Data))
 		}
 	}
-	return entry, nil
+	return found, nil
 }

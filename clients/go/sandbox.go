@@ -20,6 +20,7 @@ const (
 
 // Sandbox is a place to run commands.
 type Sandbox struct {
+	ID, LeaseID string
 	// Record is the sandbox as it was when this handle was made.
 	Record *pb.Sandbox
 	// Created says whether this handle's request made the sandbox.
@@ -47,8 +48,9 @@ func (c *Client) EnsureSandbox(ctx context.Context, request *pb.EnsureSandboxReq
 		return nil, err
 	}
 	renewal, stopRenewing := context.WithCancel(c.open)
-	box := &Sandbox{Record: ensured.Sandbox, Created: ensured.Created, client: c, stopRenewing: stopRenewing}
-	go c.KeepAlive(renewal, box.Record.Lease.Id)
+	box := c.sandboxOf(ensured.Sandbox)
+	box.Created, box.stopRenewing = ensured.Created, stopRenewing
+	go c.KeepAlive(renewal, box.LeaseID)
 	if err := box.awaitMachine(ctx, queueWait); err != nil {
 		box.giveUp(ctx)
 		return nil, err
@@ -62,7 +64,11 @@ func (c *Client) Sandbox(ctx context.Context, idOrName string) (*Sandbox, error)
 	if err != nil {
 		return nil, err
 	}
-	return &Sandbox{Record: found.Sandbox, client: c, stopRenewing: func() {}}, nil
+	return c.sandboxOf(found.Sandbox), nil
+}
+
+func (c *Client) sandboxOf(record *pb.Sandbox) *Sandbox {
+	return &Sandbox{ID: record.Id, LeaseID: record.Lease.Id, Record: record, client: c, stopRenewing: func() {}}
 }
 
 func (s *Sandbox) awaitMachine(ctx context.Context, queueWait time.Duration) error {
@@ -90,7 +96,7 @@ func (s *Sandbox) awaitMachine(ctx context.Context, queueWait time.Duration) err
 			return failure(kind, cmp.Or(lease.Reason, "START_FAILED"),
 				"the sandbox did not start: %s", cmp.Or(lease.Detail, lease.Reason))
 		}
-		request := &pb.GetSandboxRequest{SandboxId: s.Record.Id, Wait: durationpb.New(wait)}
+		request := &pb.GetSandboxRequest{SandboxId: s.ID, Wait: durationpb.New(wait)}
 		found, err := s.client.Sandboxes.GetSandbox(ctx, request)
 		if err != nil {
 			return err
@@ -116,7 +122,7 @@ func (s *Sandbox) StopRenewing() { s.stopRenewing() }
 // Release cancels the commands, commits the files and stops the machine. Releasing twice is harmless.
 func (s *Sandbox) Release(ctx context.Context) error {
 	s.StopRenewing()
-	released, err := s.client.Leases.ReleaseLease(ctx, &pb.ReleaseLeaseRequest{LeaseId: s.Record.Lease.Id})
+	released, err := s.client.Leases.ReleaseLease(ctx, &pb.ReleaseLeaseRequest{LeaseId: s.LeaseID})
 	if err == nil && released.Lease.HoldsCapacity {
 		return failure(codes.DeadlineExceeded, "COMMIT_PENDING",
 			"the sandbox is stopping, but its last changes are not in the store yet")

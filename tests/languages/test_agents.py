@@ -82,6 +82,18 @@ def test_drivers_viewers_and_detaching(spawn):
     assert (output.done().output, viewer.do("output").output) == (b"bc", b"abc")
 
 
+def test_a_driver_knows_where_the_replay_ends(spawn, relay):
+    agent = spawn("echo before; cat").done()
+    agent.do("output", limit=1)
+    attach = agent.do("attach")
+    output = attach.begin("output")
+    attach.do("write", content={"text": "one"})
+    output.until_output(b"one")
+    relay.cut()  # what is written during an outage is no replay
+    attach.do("write", content={"text": "two"})
+    assert attach.do("replayEnd").value == len("before\n")
+
+
 def test_a_terminal_is_resized(spawn):
     line = "trap 'stty size; exit' WINCH; stty size; while sleep .05; do :; done"
     attach = spawn(line, terminal={"rows": 30, "columns": 90}).done().do("attach")

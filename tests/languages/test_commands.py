@@ -106,6 +106,7 @@ def test_closing_the_client_ends_its_calls(probe, handle, box):
     renewal = probe.begin("keepAlive", leaseId=box.lease.id)
     attached = job.do("attach", viewOnly=True).begin("output").until_output(b"up")
     probe.do("close")
+    probe.do("close")
     for order in (output, attached, handle.begin("run", {"line": "true"}), renewal):
         with fails("CLIENT_CLOSED"):
             order.done()

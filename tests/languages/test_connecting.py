@@ -28,6 +28,12 @@ def test_the_token_is_sent_as_it_was_pasted(server, connect):
         caller(connect(server, token=""))
 
 
+def test_a_request_that_cannot_be_encoded_is_the_callers_fault(probe):
+    with fails("MALFORMED_REQUEST") as wrong:
+        probe.do("unencodable")
+    assert wrong.value.code == "INVALID_ARGUMENT"
+
+
 def test_bad_settings_name_their_cause(server, connect, tmp_path):
     (tmp_path / "empty").touch()
     for reason, cause, variables in (

@@ -11,11 +11,13 @@ def write(ws, path, **more):
 
 def download(probe, ws, target, meanwhile=lambda: None, **request):
     """`meanwhile` runs when the first piece has come, and the client has not asked for the next."""
+    revision = ws.revision
     order = probe.begin("download", {"workspace": ws.name, **request}, path=target)
     order.until(lambda _: order.items)
     meanwhile()
     order.do("proceed")
-    order.done()
+    if found := order.value:  # only Go gives it
+        assert found["revision"] == str(revision)
     return target.read_bytes()
 
 
@@ -48,6 +50,13 @@ def test_an_upload_whose_reply_is_lost_is_made_once(probe, lose_reply, ws, tmp_p
         lambda: ws.exists("new"),
     )
     assert (order.value["revision"], ws.revision, ws.read("new")) == ("1", 1, b"whole")
+
+
+def test_an_upload_keeps_the_callers_request_id_and_sends_only_its_content(probe, ws):
+    request = write(ws, "new", ifAbsent=True) | {"requestId": ws.name, "data": "AAAA", "finish": True}
+    for _ in range(2):
+        assert probe.do("upload", request, content={"text": "whole"}).value["revision"] == "1"
+    assert ws.read("new") == b"whole"
 
 
 def test_an_upload_that_is_cut_starts_again(probe, relay, ws, large_file):

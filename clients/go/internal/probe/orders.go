@@ -100,8 +100,7 @@ func carryOut(ctx context.Context, o order) (any, error) {
 		answer, err := call(ctx, o)
 		return show(answer), err
 	case "upload":
-		request := parse(o, &pb.WriteFileRequest{})
-		written, err := client.Upload(ctx, request.Workspace, request.Write, o.Content.reader())
+		written, err := client.Upload(ctx, parse(o, &pb.WriteFileRequest{}), o.Content.reader())
 		return show(written), err
 	case "download":
 		file, err := os.Create(o.Path)
@@ -109,7 +108,10 @@ func carryOut(ctx context.Context, o order) (any, error) {
 		defer file.Close()
 		to := reporter{o, file, make(chan struct{})}
 		handles.Store(o.ID, to.gate)
-		_, err = client.Download(ctx, parse(o, &pb.ReadFileRequest{}), to)
+		found, err := client.Download(ctx, parse(o, &pb.ReadFileRequest{}), to)
+		return show(found), err
+	case "unencodable":
+		_, err := client.Workspaces.StatFile(ctx, &pb.StatFileRequest{Path: "\xff"})
 		return nil, err
 	case "proceed":
 		close(handle[chan struct{}](o))
@@ -207,6 +209,8 @@ func onAttach(o order, attach *moorage.Attach) (any, error) {
 	case "output":
 		err := relay(o, attach.Output())
 		return attach.Offset(), err
+	case "replayEnd":
+		return attach.ReplayEnd(), nil
 	case "write":
 		data, err := io.ReadAll(o.Content.reader())
 		check(err)
