@@ -45,8 +45,8 @@ class Release:
             "kubernetes_namespace": self.namespace,
             "kubernetes_guest_image": image("guest"),
             "kubernetes_firewall": self._values["sandboxes"]["firewall"],
-            "kubernetes_cpu_request": 0.01,
-            "kubernetes_memory_request": 0.1,
+            "kubernetes_cpu_request_share": 0.01,
+            "kubernetes_memory_request_share": 0.1,
             "templates": TEMPLATES,
         }
 

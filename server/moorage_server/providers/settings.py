@@ -128,10 +128,10 @@ class ProviderSettings(BaseModel):
         default="memory",
         description="Where a pod's files are: memory (three quarters of the sandbox's), or the node's disk.",
     )
-    kubernetes_cpu_request: float = Field(
+    kubernetes_cpu_request_share: float = Field(
         default=0.1, gt=0, le=1, description="The share of a sandbox's CPU limit that its pod requests."
     )
-    kubernetes_memory_request: float = Field(
+    kubernetes_memory_request_share: float = Field(
         default=1, gt=0, le=1, description="The share of a sandbox's memory limit that its pod requests."
     )
     kubernetes_gpu_resource: str = Field(

@@ -164,7 +164,9 @@ class Manifest:
         return {
             "resources": {
                 "limits": resources(1, 1),
-                "requests": resources(settings.kubernetes_cpu_request, settings.kubernetes_memory_request),
+                "requests": resources(
+                    settings.kubernetes_cpu_request_share, settings.kubernetes_memory_request_share
+                ),
             },
             "securityContext": {
                 "runAsUser": 0,
