@@ -57,19 +57,7 @@ class Release:
             self.admin.create(
                 Secret.from_dict({"metadata": {"name": name}, "stringData": data}), namespace=self.name
             )
-        chart = ROOT / "server/deploy/chart"
-        command = [
-            find_program("helm"),
-            "install",
-            self.name,
-            chart,
-            "--namespace",
-            self.name,
-            "--values",
-            "-",
-        ]
-        installed = subprocess.run(command, input=json.dumps(self._values), text=True, capture_output=True)
-        assert installed.returncode == 0, installed.stderr
+        self.helm("install", ROOT / "server/deploy/chart", "--values", "-", stdin=json.dumps(self._values))
         # The chart's policy lets in only the chart's own servers.
         outsiders = {"podSelector": {}, "ingress": [{"ports": [{"port": PORT}]}]}
         self.admin.create(NetworkPolicy.from_dict({"metadata": {"name": "tests"}, "spec": outsiders}))
@@ -78,8 +66,15 @@ class Release:
 
     def __exit__(self, *error):
         for namespace in (self.namespace, self.name):
-            self.admin.delete(Namespace, namespace)
+            if self.find(Namespace, namespace):
+                self.admin.delete(Namespace, namespace)
         self.admin.close()
+
+    def helm(self, verb, *arguments, stdin=""):
+        command = [find_program("helm"), verb, self.name, *arguments, "--namespace", self.name]
+        done = subprocess.run(command, input=stdin, text=True, capture_output=True)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
 
     def _write_kubeconfig(self):
         request = ServiceAccount.Token.from_dict({"metadata": {}, "spec": {"audiences": []}})

@@ -88,3 +88,6 @@ def test_the_charts_replicas_serve_and_one_takes_over_from_the_other(release, ba
                 assert not same.exec("copy").wait().machine_replaced
             assert ws.read("out") == data
             assert staying.budget().total.memory_mb == 4_000_000
+
+        # Sandboxes run for some seconds more, until the cluster empties their namespace.
+        assert f"[NetworkPolicy] {installed.name}" in installed.helm("uninstall").partition("were kept")[2]

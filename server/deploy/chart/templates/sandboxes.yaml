@@ -14,6 +14,9 @@ metadata:
   name: {{ .Release.Name | quote }}
   namespace: {{ include "moorage.sandboxNamespace" . }}
   labels: {{- include "moorage.server" . | nindent 4 }}
+  annotations:
+    # Pods outlive the release until their namespace has gone, and must stay shut in.
+    helm.sh/resource-policy: keep
 spec:
   podSelector:
     matchLabels:
