@@ -1,6 +1,8 @@
 # The two images that server/deploy/Containerfile.* make, in a registry that the nodes can pull from.
 image: ""
 guestImage: ""
+# For the server's image, as [{name: SECRET}]. Sandboxes pull the guest's and the templates' with
+# settings.kubernetes_pod.image_pull_secrets, which are in their own namespace.
 imagePullSecrets: []
 
 # The store, as s3://BUCKET/PREFIX.
@@ -11,9 +13,10 @@ store: ""
 secret: moorage
 
 # A Secret of type kubernetes.io/tls. With it the server takes only TLS, and follows renewals.
+# Its keys are files in /etc/moorage/tls, so settings.tls_client_ca can name its ca.crt.
 tlsSecret: ""
 
-# Any setting of the server, by its name. A secret one belongs in the Secret.
+# Any setting of the server, by its name. A secret one belongs in the Secret, whose variables outrank these.
 settings:
   # What all sandboxes together may hold.
   budget_cpu: 64
@@ -33,6 +36,7 @@ sandboxes:
   # Close each pod's network with nftables too. A cluster that enforces no NetworkPolicy needs this.
   firewall: false
 
+# The rest is for the server's own pods.
 replicas: 2
 resources:
   requests:
@@ -40,7 +44,12 @@ resources:
     memory: 512Mi
   limits:
     memory: 2Gi
-serviceAccountAnnotations: {}
+serviceAccount:
+  annotations: {}
+podLabels: {}
 podAnnotations: {}
 nodeSelector: {}
 tolerations: []
+# For files that a setting or a variable names, such as a private authority's certificate.
+volumes: []
+volumeMounts: []

@@ -12,8 +12,21 @@ app.kubernetes.io/component: server
 {{- $name | quote }}
 {{- end }}
 
-{{/* Every variable of the server that is no secret. A value that is not text goes as JSON. */}}
-{{- define "moorage.variables" -}}
+{{/* A file, because the server refuses an unknown key there and would overlook an unknown variable. */}}
+{{- define "moorage.settings" -}}
+{{- $elsewhere := dict
+  "database" "put MOORAGE_DATABASE in the Secret"
+  "token" "put MOORAGE_TOKEN in the Secret"
+  "store" "set store"
+  "kubernetes_guest_image" "set guestImage"
+  "kubernetes_namespace" "set sandboxes.namespace"
+  "kubernetes_firewall" "set sandboxes.firewall"
+  "provider" "the chart is for the kubernetes provider" }}
+{{- range $name, $cure := $elsewhere }}
+{{- if hasKey $.Values.settings $name }}
+{{- fail (printf "settings.%s cannot be set: %s" $name $cure) }}
+{{- end }}
+{{- end }}
 {{- $settings := dict
   "listen" "[::]:7300"
   "metrics_listen" "0.0.0.0:9300"
@@ -27,11 +40,5 @@ app.kubernetes.io/component: server
 {{- $_ := set $settings "tls_cert" "/etc/moorage/tls/tls.crt" }}
 {{- $_ := set $settings "tls_key" "/etc/moorage/tls/tls.key" }}
 {{- end }}
-{{- $variables := dict }}
-{{- range $name, $value := mergeOverwrite $settings .Values.settings }}
-{{- $_ := set $variables (printf "MOORAGE_%s" (upper $name)) $value }}
-{{- end }}
-{{- range $name, $value := mergeOverwrite $variables .Values.env }}
-{{ $name | quote }}: {{ kindIs "string" $value | ternary $value (toJson $value) | toJson }}
-{{- end }}
+{{- mergeOverwrite $settings .Values.settings | toToml }}
 {{- end }}

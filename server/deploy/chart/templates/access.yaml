@@ -4,7 +4,7 @@ metadata:
   name: {{ .Release.Name | quote }}
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "moorage.server" . | nindent 4 }}
-  annotations: {{ toJson .Values.serviceAccountAnnotations }}
+  annotations: {{ toJson .Values.serviceAccount.annotations }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

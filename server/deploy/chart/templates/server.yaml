@@ -4,7 +4,8 @@ metadata:
   name: {{ .Release.Name | quote }}
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "moorage.server" . | nindent 4 }}
-data: {{- include "moorage.variables" . | indent 2 }}
+data:
+  config.toml: {{ include "moorage.settings" . | quote }}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -21,24 +22,23 @@ spec:
     matchLabels: {{- include "moorage.server" . | nindent 6 }}
   template:
     metadata:
-      labels: {{- include "moorage.server" . | nindent 8 }}
+      labels: {{ merge (include "moorage.server" . | fromYaml) .Values.podLabels | toJson }}
       annotations:
-        moorage/settings: {{ include "moorage.variables" . | sha256sum | quote }}
+        moorage/settings: {{ include "moorage.settings" . | sha256sum | quote }}
         {{- with .Values.podAnnotations }}{{ toYaml . | nindent 8 }}{{ end }}
     spec:
       serviceAccountName: {{ .Release.Name | quote }}
       # A Service called moorage would set MOORAGE_* variables.
       enableServiceLinks: false
-      imagePullSecrets:
-        {{- range .Values.imagePullSecrets }}
-        - name: {{ . | quote }}
-        {{- end }}
+      imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
       nodeSelector: {{ toJson .Values.nodeSelector }}
       tolerations: {{ toJson .Values.tolerations }}
       topologySpreadConstraints:
         - maxSkew: 1
           topologyKey: kubernetes.io/hostname
           whenUnsatisfiable: ScheduleAnyway
+          # Counting the replicas that an upgrade is about to end can put all the new ones on one node.
+          matchLabelKeys: [pod-template-hash]
           labelSelector:
             matchLabels: {{- include "moorage.server" . | nindent 14 }}
       securityContext:
@@ -51,8 +51,6 @@ spec:
         - name: server
           image: {{ required "image is required" .Values.image | quote }}
           envFrom:
-            - configMapRef:
-                name: {{ .Release.Name | quote }}
             - secretRef:
                 name: {{ .Values.secret | quote }}
           env:
@@ -62,6 +60,12 @@ spec:
                 secretKeyRef:
                   name: {{ .Values.secret | quote }}
                   key: MOORAGE_DATABASE
+            - name: MOORAGE_CONFIG
+              value: /etc/moorage/settings/config.toml
+            {{- range $name, $value := .Values.env }}
+            - name: {{ $name | quote }}
+              value: {{ kindIs "string" $value | ternary $value (toJson $value) | toJson }}
+            {{- end }}
           ports:
             - name: grpc
               containerPort: 7300
@@ -86,14 +90,26 @@ spec:
             allowPrivilegeEscalation: false
             capabilities:
               drop: [ALL]
-          {{- if .Values.tlsSecret }}
           volumeMounts:
+            - {name: settings, mountPath: /etc/moorage/settings, readOnly: true}
+            {{- if .Values.tlsSecret }}
             - {name: tls, mountPath: /etc/moorage/tls, readOnly: true}
+            {{- end }}
+            {{- range .Values.volumeMounts }}
+            - {{ toJson . }}
+            {{- end }}
       volumes:
+        - name: settings
+          configMap:
+            name: {{ .Release.Name | quote }}
+        {{- if .Values.tlsSecret }}
         - name: tls
           secret:
             secretName: {{ .Values.tlsSecret | quote }}
-          {{- end }}
+        {{- end }}
+        {{- range .Values.volumes }}
+        - {{ toJson . }}
+        {{- end }}
 ---
 apiVersion: v1
 kind: Service

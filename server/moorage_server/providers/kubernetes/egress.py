@@ -42,5 +42,6 @@ async def verify_blocked(streams: Streams, has_firewall: bool) -> None:
     raise FailedPrecondition(
         "NO_ISOLATION",
         "A sandbox's pod could connect to the server, so nothing blocks its network. Install the chart's "
-        "NetworkPolicy under a network plugin that enforces it, or set kubernetes_firewall.",
+        "NetworkPolicy under a network plugin that enforces it, or set kubernetes_firewall (in the chart, "
+        "sandboxes.firewall).",
     )
