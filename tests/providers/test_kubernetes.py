@@ -2,12 +2,16 @@
 
 import subprocess
 import sys
+import time
+from unittest.mock import AsyncMock, Mock
 
 import pytest
 
-from moorage_server.errors import InvalidArgument
+from moorage_server.errors import FailedPrecondition, InvalidArgument
 from moorage_server.providers.base import MachineState
+from moorage_server.providers.kubernetes import startup
 from moorage_server.providers.kubernetes.status import state_of
+from moorage_server.providers.settings import ProviderSettings
 from moorage_server.settings import load_settings
 
 RUNNING = [{"type": "Ready", "status": "True"}, {"type": "ContainersReady", "status": "True"}]
@@ -39,6 +43,18 @@ def ended(reason):
 )
 def test_statuses_that_the_test_cluster_cannot_be_made_to_give(status, state):
     assert state_of({"metadata": {}, "status": status}) is state
+
+
+async def test_the_api_is_asked_about_a_pod_with_an_address_at_most_twice_a_second(monkeypatch):
+    pod = {"metadata": {"name": "slow"}, "spec": {"nodeName": "node"}, "status": {"podIP": "unused"}}
+    cluster = Mock(pod=AsyncMock(side_effect=[pod, None]))
+    monkeypatch.setattr(
+        startup, "Endpoint", lambda *_: Mock(dial=AsyncMock(side_effect=ConnectionRefusedError))
+    )
+    began = time.monotonic()
+    with pytest.raises(FailedPrecondition, match="deleted as it started"):
+        await startup.wait_for_guest(cluster, ProviderSettings(), pod, {})
+    assert time.monotonic() - began >= 1
 
 
 @pytest.mark.parametrize(

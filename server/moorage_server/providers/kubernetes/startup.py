@@ -13,6 +13,8 @@ from moorage_server.providers.settings import ProviderSettings
 
 _SHORTEST_PAUSE_SECONDS = 0.05
 _LONGEST_PAUSE_SECONDS = 2.0
+# Once a pod has an address, dialling it finds its guest, and the API can only tell of a failure.
+_STATUS_SECONDS = 0.5
 
 
 async def wait_for_guest(
@@ -20,7 +22,7 @@ async def wait_for_guest(
 ) -> Endpoint:
     """This polls. A watch would hold one of the client's connections for as long as an image is pulled."""
     pod: Object | None = created
-    began = time.monotonic()
+    began = asked_at = time.monotonic()
     scheduled_at = None
     while True:
         if failure := status.start_failure(pod):
@@ -42,6 +44,9 @@ async def wait_for_guest(
         if now - (scheduled_at or began) > allowed:
             raise status.overdue(pod, allowed)
         await asyncio.sleep(min(_SHORTEST_PAUSE_SECONDS + (now - began) / 30, _LONGEST_PAUSE_SECONDS))
+        if host and time.monotonic() - asked_at < _STATUS_SECONDS:
+            continue
+        asked_at = time.monotonic()
         # An API server that is restarted must not cost a pod that is on its way.
         with contextlib.suppress(Unavailable):
             pod = await cluster.pod(created["metadata"]["name"])
