@@ -106,6 +106,10 @@ def server(layer, scratch):
     """On top of `tools`: the package and what it depends on, from this environment."""
     for package in (ROOT / "server/moorage_server", ROOT / "clients/python/moorage"):
         layer.put(package, f"{PACKAGES}/{package.name}")
+    program = scratch / "moorage"
+    program.write_text(f"#!{PYTHON}\nfrom moorage.cli import main\nmain()\n")
+    program.chmod(0o755)
+    layer.put(program, "/usr/local/bin/moorage")
     extensions = []
     for name in sorted({name for name, _ in _dependencies("moorage", "", set())}):
         for file in importlib.metadata.files(name):

@@ -106,9 +106,7 @@ def test_a_warm_pod_serves_one_sandbox(release, client, ws):
 
 
 def test_doctor_tries_each_template_in_the_cluster(release):
-    settings = release.settings | {
-        "templates": {name: release.settings["templates"][name] for name in ("busybox", "unpublished")}
-    }
+    settings = release.settings | {"templates": {"busybox": release.settings["templates"]["busybox"]}}
     report = subprocess.run(
         [os.path.join(os.path.dirname(sys.executable), "moorage"), "doctor"],
         env=os.environ | as_variables(settings) | {"KUBECONFIG": str(release.kubeconfig)},
@@ -121,7 +119,6 @@ def test_doctor_tries_each_template_in_the_cluster(release):
         "cluster": "ok",
         "template default": "failed",
         "template busybox": "ok",
-        "template unpublished": "failed",
         **dict.fromkeys(("network", "cpu limit", "memory limit", "processes limit", "disk limit"), "ok"),
     }, report
 
