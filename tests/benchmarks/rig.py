@@ -82,7 +82,7 @@ class Rig(contextlib.ExitStack):
 
     @contextlib.contextmanager
     def _served(self, backend, **settings):
-        server = Server(backend, self.scratch, **settings, **ROOMY)
+        server = Server(backend, self.scratch, wrapper=[], **settings, **ROOMY)
         try:
             with server.client() as client:
                 yield client, server

@@ -88,7 +88,7 @@ def test_any_replica_answers_and_a_frozen_one_is_fenced(start_server):
         draining = box.start("read _; echo drained", stdin_open=True)
         second.stop()
         draining.write(b"\n")
-        assert (second.process.returncode, draining.wait().stdout) == (0, b"drained\n")
+        assert (second.process.poll(), draining.wait().stdout) == (0, b"drained\n")
 
 
 @only_cloud

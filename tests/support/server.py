@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 
+from tests.support.forked import ForkedServer
 from tests.support.services import free_port, is_listening
 from tests.support.waiting import wait_until
 
@@ -20,19 +21,22 @@ def as_variables(settings):
 
 
 class Server:
-    """`settings` are the server's own, by name. `wrapper` is a program to run it under."""
+    """`settings` are the server's own, by name. `wrapper` is a program to run it under, or none if empty.
+
+    Without one, and without variables that Python reads as it starts, the server is forked, which is quicker.
+    """
 
     token = TOKEN
     replica = None
     metadata = (("authorization", f"Bearer {TOKEN}"),)
 
-    def __init__(self, backend, home, *, env=None, wrapper=(), **settings):
+    def __init__(self, backend, home, *, env=None, wrapper=None, **settings):
         self.backend = backend
         self.home = home
         self.port = free_port()
         self.address = f"127.0.0.1:{self.port}"
         self.log = home / f"server-{self.port}.log"
-        self._wrapper = list(wrapper)
+        self._wrapper = wrapper
         if backend.release:
             settings = backend.release.settings | settings
             env = {"KUBECONFIG": str(backend.release.kubeconfig)} | (env or {})
@@ -57,14 +61,15 @@ class Server:
         return Client(self.address, token=TOKEN)
 
     def start(self):
+        env = os.environ | self._env
         with self.log.open("ab") as log:
-            self.process = subprocess.Popen(
-                [*self._wrapper, sys.executable, "-m", "moorage_server"],
-                env=os.environ | self._env,
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-            )
+            if self._wrapper is None and not any(name.startswith("PYTHON") for name in self._env):
+                self.process = ForkedServer(env, self.log)
+            else:
+                command = [*(self._wrapper or ()), sys.executable, "-m", "moorage_server"]
+                self.process = subprocess.Popen(
+                    command, env=env, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+                )
         wait_until(self._listens, "the server to listen", timeout=120)
 
     def _listens(self):
