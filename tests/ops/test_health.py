@@ -13,6 +13,7 @@ from moorage_server.api.health import HealthService
 from moorage_server.errors import Unavailable
 from moorage_server.observe.health import Health
 from moorage_server.tasks import owned
+from tests.support.planting import planted
 from tests.support.services import free_port
 from tests.support.tcp_proxy import TcpProxy
 from tests.support.waiting import wait_until
@@ -86,6 +87,20 @@ async def test_a_failing_provider_leaves_the_files_served():
         names = ("", "moorage.v1.SandboxService", "moorage.v1.WorkspaceService")
         answers = [await service.Check(HealthCheckRequest(service=name), None) for name in names]
     assert [answer.status for answer in answers] == [NOT_SERVING, NOT_SERVING, SERVING]
+
+
+@pytest.mark.parametrize("backend", ["embedded"], indirect=True)
+def test_a_failing_provider_leaves_the_replica_ready(start_server, tmp_path):
+    failing = """
+        from moorage_server.errors import Unavailable
+        from moorage_server.providers.local import LocalProvider
+        async def fails(self):
+            raise Unavailable("LAUNCHER_FAILED", "no launcher")
+        LocalProvider.list = fails
+    """
+    start_server(env=planted(tmp_path / "bug", failing), metrics_listen=f"127.0.0.1:{(port := free_port())}")
+    assert 'moorage_healthy{part="provider"} 0.0' in fetch(port, "/metrics")[1]
+    assert fetch(port, "/readyz") == (200, "ok\n")
 
 
 async def test_many_questions_make_one_probe_which_outlives_them():

@@ -22,7 +22,7 @@ class HealthService:
         self._watchers = 0
         self._parts_of = {
             **dict.fromkeys(("", *services), health.parts),
-            **{name: [part for part in health.parts if part != "provider"] for name in _WITHOUT_MACHINES},
+            **dict.fromkeys(_WITHOUT_MACHINES, health.needed_for_files),
             **{part: [part] for part in health.parts},
             "liveness": [],
         }

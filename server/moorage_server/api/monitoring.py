@@ -43,7 +43,8 @@ async def monitoring(
         return web.Response(body=await asyncio.to_thread(render), headers={"Content-Type": _CONTENT_TYPE})
 
     async def ready(_request: web.Request) -> web.Response:
-        failing = ["stopping"] if health.stopping.is_set() else await health.failing(health.parts)
+        # All replicas share the provider, and taking all of them out of service would cure nothing.
+        failing = ["stopping"] if health.stopping.is_set() else await health.failing(health.needed_for_files)
         return web.Response(status=503 if failing else 200, text=" ".join(failing or ["ok"]) + "\n")
 
     async def alive(_request: web.Request) -> web.Response:

@@ -27,6 +27,10 @@ class Health:
     def parts(self) -> list[str]:
         return list(self._parts)
 
+    @property
+    def needed_for_files(self) -> list[str]:
+        return [name for name in self._parts if name != "provider"]
+
     async def failing(self, parts: Iterable[str]) -> list[str]:
         asked = [self._parts[name] for name in parts]
         for part in asked:
