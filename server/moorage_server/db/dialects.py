@@ -6,7 +6,7 @@ import functools
 import logging
 import sqlite3
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -170,6 +170,19 @@ def insert_if_absent(session: Session, table: type[SQLModel], **values: object) 
 def _insert_if_absent(is_postgres: bool, table: type[SQLModel]) -> Executable:
     statement = postgresql.insert(table) if is_postgres else sqlite.insert(table)
     return statement.on_conflict_do_nothing().returning(literal_column("1"))
+
+
+def upsert(session: Session, table: type[SQLModel], rows: Sequence[Mapping[str, object]]) -> None:
+    """Where a row's primary key is taken, its other values replace those that are there."""
+    session.connection().execute(_upsert(_is_postgres(session), table, tuple(rows[0])), rows)
+
+
+@functools.cache
+def _upsert(is_postgres: bool, table: type[SQLModel], names: tuple[str, ...]) -> Executable:
+    statement = postgresql.insert(table) if is_postgres else sqlite.insert(table)
+    keys = [column.name for column in statement.table.primary_key]
+    others = {name: statement.excluded[name] for name in names if name not in keys}
+    return statement.on_conflict_do_update(index_elements=keys, set_=others)
 
 
 def lock(session: Session, name: str) -> None:

@@ -34,16 +34,21 @@ _HAS_WORK = select(
 _CLAIMED = select(LeaseRow.sandbox_id, LeaseRow.machine_id, LeaseRow.fence).where(
     LeaseRow.driver == bindparam("replica")
 )
+_HOLDING = select(ExecRow.id).where(
+    ExecRow.sandbox_id == LeaseRow.sandbox_id,
+    (col(ExecRow.state) == ExecState.QUEUED) | (col(ExecRow.state) == ExecState.RUNNING),
+    col(ExecRow.holds_until) > bindparam("now"),
+)
+_EXPIRED = (
+    select(LeaseRow)
+    .where(col(LeaseRow.expires_at) <= bindparam("now"), ~_HOLDING.exists())
+    .limit(_SWEEP)
+    .with_for_update(skip_locked=True)
+)
 
 
 def expire(session: Session, now: float) -> None:
-    held = select(ExecRow.id).where(
-        ExecRow.sandbox_id == LeaseRow.sandbox_id,
-        col(ExecRow.state).in_((ExecState.QUEUED, ExecState.RUNNING)),
-        ExecRow.holds_until > now,
-    )
-    due = select(LeaseRow).where(col(LeaseRow.expires_at) <= now, ~held.exists())
-    for lease in session.exec(due.limit(_SWEEP).with_for_update(skip_locked=True)).all():
+    for lease in session.exec(_EXPIRED, params={"now": now}).all():
         lifecycle.vacate(session, lease, LeaseState.RELEASED, "EXPIRED", now)
 
 

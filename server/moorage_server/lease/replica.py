@@ -5,7 +5,7 @@ from sqlalchemy.orm import Mapped
 from sqlmodel import Session, col, delete, func, select, update
 
 from moorage_server.db.database import notify
-from moorage_server.db.dialects import insert, lock
+from moorage_server.db.dialects import lock, upsert
 from moorage_server.db.tables.core import ReplicaRow
 from moorage_server.db.tables.sandbox import LeaseRow
 from moorage_server.errors import FailedPrecondition
@@ -14,6 +14,7 @@ from moorage_server.lease.settings import LeaseSettings
 from moorage_server.sandbox.lifecycle import ADMISSION_TOPIC
 
 _BEATS_PER_CLAIM = 5
+_LATEST = select(func.max(ReplicaRow.expires_at))
 
 
 def is_unclaimed(holder: Mapped[str | None], now: float | BindParameter[float]) -> ColumnElement[bool]:
@@ -35,18 +36,18 @@ class Replica:
             raise FailedPrecondition(
                 "REPLICA_ON_ANOTHER_HOST",
                 f"a replica keeps its sandboxes at {host!r}, and this one would at {self._host!r}: "
-                "with the local provider, all replicas must share one host, user and runtime_directory",
+                "all replicas must share one kubernetes_namespace or, with the local provider, one host, "
+                "user and runtime_directory",
             )
         self.beat(session, now)
         session.exec(delete(ReplicaRow).where(col(ReplicaRow.expires_at) <= now))
 
     def beat(self, session: Session, now: float) -> None:
         expires_at = now + self._settings.claim_seconds
-        latest = session.exec(select(func.max(ReplicaRow.expires_at))).one()
+        latest = session.connection().scalar(_LATEST)
         if latest is None or expires_at - latest > 3 * self.beat_seconds:
             self._extend_leases(session, now)
-        row = insert(session, ReplicaRow).values(id=self.id, host=self._host, expires_at=expires_at)
-        session.exec(row.on_conflict_do_update(index_elements=["id"], set_={"expires_at": expires_at}))
+        upsert(session, ReplicaRow, [{"id": self.id, "host": self._host, "expires_at": expires_at}])
 
     def leave(self, session: Session) -> None:
         session.exec(delete(ReplicaRow).where(col(ReplicaRow.id) == self.id))

@@ -12,12 +12,13 @@ import secrets
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 
+from sqlalchemy import bindparam
 from sqlalchemy.sql.elements import ColumnElement
 from sqlmodel import Session, col, delete, func, select, update
 
 from moorage_server.clock import Clock
 from moorage_server.db.database import Database, notify
-from moorage_server.db.dialects import insert
+from moorage_server.db.dialects import upsert
 from moorage_server.db.signals import POLL_SECONDS
 from moorage_server.db.tables.runner import JobRow
 from moorage_server.errors import Failure, Unavailable
@@ -30,6 +31,23 @@ log = logging.getLogger(__name__)
 _TOPIC = "jobs"
 _CLAIMS_PER_PASS = 50
 _LONGEST_BACKOFF_SECONDS = 30
+
+# Built once, because even an idle server runs them.
+_MINE = select(JobRow.kind, JobRow.target, JobRow.fence).where(JobRow.driver == bindparam("replica"))
+_IS_FREE = (
+    # A kind that only a newer release knows is left to its replicas.
+    col(JobRow.kind).in_(bindparam("kinds", expanding=True))
+    & (func.coalesce(JobRow.driver, "") != bindparam("replica"))
+    & is_unclaimed(col(JobRow.driver), bindparam("now"))
+)
+_SOONEST = select(JobRow.due_at).where(_IS_FREE).order_by(col(JobRow.due_at)).limit(1)
+_DUE = (
+    select(JobRow)
+    .where(_IS_FREE, col(JobRow.due_at) <= bindparam("now"))
+    .order_by(col(JobRow.due_at))
+    .limit(_CLAIMS_PER_PASS)
+    .with_for_update(skip_locked=True, of=JobRow)
+)
 
 
 class JobKind(enum.StrEnum):
@@ -66,8 +84,7 @@ class Claim:
 def schedule(session: Session, kind: JobKind, target: str, due_at: float = 0) -> None:
     """Have the handler run afresh. One that is running is fenced off and cancelled."""
     fresh = {"due_at": due_at, "failures": 0, "driver": None, "fence": None}
-    row = insert(session, JobRow).values(kind=kind, target=target, **fresh)
-    session.exec(row.on_conflict_do_update(index_elements=["kind", "target"], set_=fresh))
+    upsert(session, JobRow, [{"kind": kind, "target": target, **fresh}])
     notify(session, _TOPIC)
 
 
@@ -129,22 +146,17 @@ class Jobs:
             self._tasks[claim] = asyncio.create_task(self._drive(claim))
         return pause
 
-    def _free(self) -> ColumnElement[bool]:
-        # A kind that only a newer release knows is left to its replicas.
-        known = col(JobRow.kind).in_(list(self._handlers))
-        mine = func.coalesce(JobRow.driver, "") == self._replica_id
-        return known & ~mine & is_unclaimed(JobRow.__table__.c.driver, self._clock())  # type: ignore[attr-defined]
+    def _params(self) -> dict[str, object]:
+        return {"kinds": list(self._handlers), "replica": self._replica_id, "now": self._clock()}
 
     def _survey(self, session: Session) -> tuple[set[Claim], float | None]:
-        held = session.exec(select(JobRow).where(JobRow.driver == self._replica_id))
-        claims = {Claim(JobKind(job.kind), job.target, job.fence or "") for job in held}
-        soonest = select(JobRow.due_at).where(self._free()).order_by(col(JobRow.due_at)).limit(1)
-        return claims, session.exec(soonest).first()
+        held = session.exec(_MINE, params={"replica": self._replica_id})
+        claims = {Claim(JobKind(kind), target, fence or "") for kind, target, fence in held}
+        return claims, session.exec(_SOONEST, params=self._params()).first()
 
     def _claim(self, session: Session) -> list[Claim]:
-        due = select(JobRow).where(self._free(), JobRow.due_at <= self._clock()).order_by(col(JobRow.due_at))
         claims = []
-        for job in session.exec(due.limit(_CLAIMS_PER_PASS).with_for_update(skip_locked=True, of=JobRow)):
+        for job in session.exec(_DUE, params=self._params()):
             job.driver, job.fence = self._replica_id, secrets.token_hex(8)
             claims.append(Claim(JobKind(job.kind), job.target, job.fence))
         return claims

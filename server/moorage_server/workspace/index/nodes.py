@@ -15,6 +15,7 @@ from moorage_server.errors import OutOfRange
 from moorage_server.workspace.formats import StoredEntry, load_entry, seal, store_entry, unseal
 
 _CACHED_NODES = 1000  # about 40 MB of full leaves
+_SAVE = insert(NodeRow)
 _LOAD = select(NodeRow.id, NodeRow.data).where(col(NodeRow.id).in_(bindparam("ids", expanding=True)))
 
 
@@ -104,4 +105,4 @@ class Nodes:
 def save_nodes(session: Session, family_id: str, encoded: Mapping[bytes, bytes]) -> None:
     if encoded:
         rows = [{"id": node_id, "family_id": family_id, "data": data} for node_id, data in encoded.items()]
-        session.connection().execute(insert(NodeRow), rows)
+        session.connection().execute(_SAVE, rows)

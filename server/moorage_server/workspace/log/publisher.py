@@ -24,6 +24,7 @@ MIRROR_TOPIC = "mirror"
 # Built once, because every commit runs them.
 _OWN = col(OutboxRow.workspace_id) == bindparam("workspace")
 _OUTBOX = select(OutboxRow.key, OutboxRow.data, OutboxRow.revision, OutboxRow.version).where(_OWN)
+_WAITING = select(OutboxRow.workspace_id, OutboxRow.key)
 _DISCARD = delete(OutboxRow).where(_OWN, col(OutboxRow.key).in_(bindparam("keys", expanding=True)))
 _ADVANCE = (
     update(WorkspaceRow)
@@ -78,8 +79,7 @@ class Publisher:
 
     async def waiting(self) -> set[tuple[str, str]]:
         """The workspace and key of everything that is not published."""
-        query = select(OutboxRow.workspace_id, OutboxRow.key)
-        return await self._database.read(lambda session: {(id_, key) for id_, key in session.exec(query)})
+        return await self._database.read(lambda session: {(id_, key) for id_, key in session.exec(_WAITING)})
 
     async def flush_all(self) -> None:
         await for_each({workspace_id for workspace_id, _ in await self.waiting()}, self.flush)

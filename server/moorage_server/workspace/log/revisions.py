@@ -20,6 +20,8 @@ from moorage_server.workspace.index.nodes import Node, save_nodes
 from moorage_server.workspace.index.tree import Tree
 from moorage_server.workspace.model import Author, Change, ChangeKind
 
+_ADD_REVISION, _ADD_OUTGOING = insert(RevisionRow), insert(OutboxRow)
+
 
 @dataclass(frozen=True, slots=True)
 class Step:
@@ -106,8 +108,8 @@ class Batch:
             }
             for record, data, _ in self.records
         ]
-        session.connection().execute(insert(RevisionRow), revisions)
-        session.connection().execute(insert(OutboxRow), outbox)
+        session.connection().execute(_ADD_REVISION, revisions)
+        session.connection().execute(_ADD_OUTGOING, outbox)
         row.tip = self.number
 
 

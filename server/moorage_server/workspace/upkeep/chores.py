@@ -9,16 +9,22 @@ import time
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
+from sqlalchemy import bindparam
 from sqlmodel import Session, col, delete, update
 
 from moorage_server.db.database import Database
-from moorage_server.db.dialects import insert
+from moorage_server.db.dialects import insert_if_absent
 from moorage_server.db.tables.workspace import ChoreRow
 from moorage_server.errors import Unavailable
 from moorage_server.identity import new_id
 from moorage_server.workspace.tasks import cancel_all
 
 CLAIM_SECONDS = 8.0
+_IS_NAMED = col(ChoreRow.name) == bindparam("chore")
+_IS_OURS = _IS_NAMED & (col(ChoreRow.holder) == bindparam("ours"))
+_TAKE_OVER = update(ChoreRow).where(_IS_NAMED, col(ChoreRow.expires_at) < bindparam("now"))
+_RENEW = update(ChoreRow).where(_IS_OURS)
+_RELEASE = delete(ChoreRow).where(_IS_OURS)
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,21 +35,17 @@ class Chore:
     def take(self, session: Session) -> bool:
         now = time.time()
         claim = {"holder": self.holder, "expires_at": now + CLAIM_SECONDS}
-        statement = insert(session, ChoreRow).values(name=self.name, **claim)
-        taking = statement.on_conflict_do_update(
-            index_elements=["name"], set_=claim, where=col(ChoreRow.expires_at) < now
-        )
-        return session.exec(taking.returning(col(ChoreRow.name))).first() is not None
+        if insert_if_absent(session, ChoreRow, name=self.name, **claim):
+            return True
+        return session.connection().execute(_TAKE_OVER, {"chore": self.name, "now": now} | claim).rowcount > 0
 
     def renew(self, session: Session) -> bool:
         """False if another replica has taken over."""
-        ours = update(ChoreRow).where(col(ChoreRow.name) == self.name, col(ChoreRow.holder) == self.holder)
-        return session.exec(ours.values(expires_at=time.time() + CLAIM_SECONDS)).rowcount > 0
+        values = {"chore": self.name, "ours": self.holder, "expires_at": time.time() + CLAIM_SECONDS}
+        return session.connection().execute(_RENEW, values).rowcount > 0
 
     def release(self, session: Session) -> None:
-        session.exec(
-            delete(ChoreRow).where(col(ChoreRow.name) == self.name, col(ChoreRow.holder) == self.holder)
-        )
+        session.connection().execute(_RELEASE, {"chore": self.name, "ours": self.holder})
 
 
 @contextlib.asynccontextmanager

@@ -20,6 +20,11 @@ from moorage_server.workspace.upkeep.mirror_rows import Copy, Ledger
 
 _BATCH = 500
 _DISTURBED = "disturbed"  # a policy that matches none
+_WAITING = select(MirrorRow.tenant, MirrorRow.name).where(col(MirrorRow.behind_since).is_not(None))
+_BEHIND = _WAITING.order_by(col(MirrorRow.behind_since)).limit(100)
+_BEHIND_AND_DELETED = _BEHIND.join(WorkspaceRow, col(WorkspaceRow.id) == MirrorRow.workspace_id).where(
+    col(WorkspaceRow.deleted_at).is_not(None)
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,11 +48,7 @@ class Mirror:
 
     async def behind(self) -> list[Ledger]:
         """The longest waiting first. While the mirror is off, only deleted workspaces are cleared away."""
-        query = select(MirrorRow.tenant, MirrorRow.name).where(col(MirrorRow.behind_since).is_not(None))
-        if not self._core.settings.mirror:
-            query = query.join(WorkspaceRow, col(WorkspaceRow.id) == MirrorRow.workspace_id)
-            query = query.where(col(WorkspaceRow.deleted_at).is_not(None))
-        first = query.order_by(col(MirrorRow.behind_since)).limit(100)
+        first = _BEHIND if self._core.settings.mirror else _BEHIND_AND_DELETED
         return await self._core.database.read(lambda session: [Ledger(*row) for row in session.exec(first)])
 
     async def review(self) -> None:

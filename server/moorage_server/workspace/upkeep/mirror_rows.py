@@ -2,12 +2,12 @@
 
 import hashlib
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 
-from sqlalchemy import ColumnElement
+from sqlalchemy import bindparam
 from sqlmodel import Session, col, delete, select
 
-from moorage_server.db.dialects import insert
+from moorage_server.db.dialects import upsert
 from moorage_server.db.tables.workspace import MirrorObjectRow, MirrorRow
 from moorage_server.workspace import catalog
 from moorage_server.workspace.core import Core
@@ -27,38 +27,38 @@ class Copy:
     problem: str = ""
 
 
+_IS_OWN = (col(MirrorObjectRow.tenant) == bindparam("tenant")) & (
+    col(MirrorObjectRow.name) == bindparam("name")
+)
+_IS_AMONG = _IS_OWN & col(MirrorObjectRow.path_digest).in_(bindparam("digests", expanding=True))
+_PATHS = select(MirrorObjectRow.path).where(_IS_OWN)
+_LOAD = select(*(getattr(MirrorObjectRow, field.name) for field in fields(Copy))).where(_IS_AMONG)
+_FORGET = delete(MirrorObjectRow).where(_IS_AMONG)
+
+
 @dataclass(frozen=True, slots=True)
 class Ledger:
     tenant: str
     name: str
 
-    @property
-    def own(self) -> ColumnElement[bool]:
-        return (col(MirrorObjectRow.tenant) == self.tenant) & (col(MirrorObjectRow.name) == self.name)
-
     def paths(self, session: Session) -> Sequence[bytes]:
-        return session.exec(select(MirrorObjectRow.path).where(self.own)).all()
+        return session.exec(_PATHS, params=asdict(self)).all()
 
     def load(self, session: Session, paths: Iterable[bytes]) -> dict[bytes, Copy]:
-        rows = session.exec(select(MirrorObjectRow).where(self.own, _among(paths)))
-        return {row.path: Copy(row.path, row.sha256, row.stamp, row.pending, row.problem) for row in rows}
+        return {row.path: Copy(*row) for row in session.connection().execute(_LOAD, self._among(paths))}
 
     def save(self, session: Session, copies: Sequence[Copy]) -> None:
         if copies:
-            statement = insert(session, MirrorObjectRow)
-            upsert = statement.on_conflict_do_update(
-                index_elements=["path_digest", "tenant", "name"],
-                set_={
-                    field: statement.excluded[field] for field in ("sha256", "stamp", "pending", "problem")
-                },
-            )
             shared = asdict(self)
             rows = [asdict(copy) | shared | {"path_digest": _digest(copy.path)} for copy in copies]
-            session.connection().execute(upsert, rows)
+            upsert(session, MirrorObjectRow, rows)
 
     def forget(self, session: Session, paths: Sequence[bytes]) -> None:
         if paths:
-            session.connection().execute(delete(MirrorObjectRow).where(self.own, _among(paths)))
+            session.connection().execute(_FORGET, self._among(paths))
+
+    def _among(self, paths: Iterable[bytes]) -> dict[str, object]:
+        return asdict(self) | {"digests": [_digest(path) for path in paths]}
 
 
 def mirror_status(session: Session, core: Core, workspace_id: str, after: bytes, limit: int) -> MirrorStatus:
@@ -67,9 +67,10 @@ def mirror_status(session: Session, core: Core, workspace_id: str, after: bytes,
     if row is None or workspace.hidden or not core.settings.mirror:
         return MirrorStatus(False, "", 0, 0, 0, Page([], 0, None))
     query = select(MirrorObjectRow.path, MirrorObjectRow.problem).where(
-        Ledger(row.tenant, row.name).own, MirrorObjectRow.problem != "", MirrorObjectRow.path > after
+        _IS_OWN, MirrorObjectRow.problem != "", MirrorObjectRow.path > after
     )
-    found = session.exec(query.order_by(col(MirrorObjectRow.path)).limit(check_limit(limit) + 1)).all()
+    page = query.order_by(col(MirrorObjectRow.path)).limit(check_limit(limit) + 1)
+    found = session.exec(page, params={"tenant": row.tenant, "name": row.name}).all()
     next_after = found[limit - 1][0] if len(found) > limit else None
     return MirrorStatus(
         enabled=True,
@@ -83,7 +84,3 @@ def mirror_status(session: Session, core: Core, workspace_id: str, after: bytes,
 
 def _digest(path: bytes) -> bytes:
     return hashlib.blake2b(path, digest_size=16).digest()
-
-
-def _among(paths: Iterable[bytes]) -> ColumnElement[bool]:
-    return col(MirrorObjectRow.path_digest).in_([_digest(path) for path in paths])
