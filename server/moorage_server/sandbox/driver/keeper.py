@@ -166,11 +166,12 @@ class Keeper:
                 for report in ended:
                     results.finish_ended(session, lease, report, revision, rejection, shared.services.clock())
 
-        await shared.claim.database.write(finish)
-        shared.finished.update(report.id for report in ended)
-        shared.sent.difference_update(report.id for report in ended)
+        async with self._recorder.keeping_clear_of(exec_ids := {report.id for report in ended}):
+            await shared.claim.database.write(finish)
+            shared.finished |= exec_ids
+        shared.sent -= exec_ids
         shared.active_at = time.monotonic()
-        await shared.guest.forget(*(report.id for report in ended))
+        await shared.guest.forget(*exec_ids)
         if shared.lease.state != LeaseState.GRANTED:
             shared.orders.set()
 

@@ -1,9 +1,10 @@
 """Moves output from the guest to the store, so that it outlives the machine and memory stays bounded."""
 
 import asyncio
+import contextlib
 import functools
 import time
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 from typing import NoReturn
 
 from sqlmodel import Session
@@ -22,6 +23,8 @@ class Recorder:
         self.wakeup = Wakeup()
         self._shared = supervision
         self._turn = asyncio.Lock()
+        self._turn_of = ""
+        self._finishing: set[str] = set()
 
     async def run(self) -> NoReturn:
         shared = self._shared
@@ -44,14 +47,28 @@ class Recorder:
         running = [report for report in (await self._shared.guest.wait(0, 0)).execs if report.result is None]
         for report in running:
             if everything or report.needs_drain:
-                await self.drain(report)
+                with contextlib.suppress(link.NoSuchExec):  # it was finished while it waited for its turn
+                    await self.drain(report)
         return any(report.needs_drain for report in running)
+
+    @contextlib.asynccontextmanager
+    async def keeping_clear_of(self, exec_ids: set[str]) -> AsyncIterator[None]:
+        """Around the finish of these execs, after which their records take no output."""
+        self._finishing = exec_ids
+        try:
+            if self._turn.locked() and self._turn_of in exec_ids:
+                async with self._turn:
+                    pass
+            yield
+        finally:
+            self._finishing = set()
 
     async def drain(self, report: link.ExecReport) -> None:
         shared = self._shared
         offset = report.released
         async with self._turn:
-            while offset < report.drainable and report.id not in shared.finished:
+            self._turn_of = report.id
+            while offset < report.drainable and report.id not in shared.finished | self._finishing:
                 output = await shared.guest.read_output(
                     report.id, offset, max_bytes=min(report.drainable - offset, 2**20)
                 )
