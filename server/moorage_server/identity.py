@@ -9,6 +9,7 @@ from moorage_server.errors import InvalidArgument, PermissionDenied
 
 DEFAULT_TENANT = "default"
 _CHOSEN_ID = re.compile(r"[^\x00-\x1f\x7f]{1,255}")
+_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9._-]{0,127}")
 
 
 class Role(enum.StrEnum):
@@ -61,3 +62,13 @@ def check_chosen_id(field: str, value: str) -> str:
             "INVALID_ID", f"{field} must be 1 to 255 characters, with no control character", field=field
         )
     return value
+
+
+def check_name(name: str, what: str = "workspace") -> str:
+    if not _NAME.fullmatch(name):
+        raise InvalidArgument(
+            "INVALID_NAME",
+            f"the {what} name {name[:150]!r} must be 1 to 128 ASCII letters, digits, '.', '_' or '-',"
+            " and cannot start with '.' or '-'",
+        )
+    return name

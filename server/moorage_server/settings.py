@@ -17,7 +17,6 @@ from pydantic import (
     field_validator,
     model_validator,
 )
-from sqlalchemy import URL
 
 from moorage_server.access.settings import AccessSettings
 from moorage_server.errors import InvalidArgument
@@ -81,6 +80,8 @@ class Settings(
 
     @model_validator(mode="after")
     def _default_places(self) -> Self:
+        from sqlalchemy import URL  # here, so that `moorage serve --help` need not wait for it
+
         self.store = self.store or f"file://{self.home / 'store'}"
         self.database = (
             self.database or URL.create("sqlite", database=str(self.home / "moorage.db")).render_as_string()

@@ -35,6 +35,12 @@ def test_help_loads_nothing_that_is_slow(words):
     assert not loaded & {"grpc", "google.protobuf", "pydantic", "sqlalchemy"}
 
 
+def test_the_servers_help_loads_only_its_settings():
+    loaded = modules_after("from moorage.cli import root; root(['serve', '--help'])")
+    assert "moorage_server.settings" in loaded
+    assert not loaded & {"grpc", "sqlalchemy"}
+
+
 def test_the_client_loads_nothing_of_the_server():
     loaded = modules_after("from moorage import *")
     assert "moorage.sync.client" in loaded

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self
 
 from moorage_server.errors import InvalidArgument
-from moorage_server.identity import Caller, Role
+from moorage_server.identity import Caller, Role, check_name
 
 # The settings import this module, and `moorage serve --help` must not wait for SQLAlchemy.
 if TYPE_CHECKING:
@@ -41,8 +41,6 @@ class Grant:
     def check(self) -> Self:
         check_tenant_name(self.tenant)
         if self.workspace:
-            from moorage_server.workspace.catalog import check_name
-
             check_name(self.workspace)
         if self.role != Role.MEMBER and (self.read_only or self.workspace):
             raise InvalidArgument(

@@ -1,6 +1,5 @@
 """The rows of workspaces and revisions, as a transaction reads them."""
 
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -9,7 +8,7 @@ from sqlalchemy import bindparam
 from sqlmodel import Session, col, select
 
 from moorage_server.db.tables.workspace import RevisionRow, SnapshotRow, WorkspaceRow
-from moorage_server.errors import InvalidArgument, NotFound, OutOfRange
+from moorage_server.errors import NotFound, OutOfRange
 from moorage_server.workspace.formats import Family, Place
 from moorage_server.workspace.model import Author, Revision, WorkspaceInfo
 from moorage_server.workspace.tasks import batched
@@ -17,7 +16,6 @@ from moorage_server.workspace.tasks import batched
 CONFLICT = "conflict"
 FORK = "fork"
 SYNC = "sync"
-_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9._-]{0,127}")
 # Every call runs them, and building them costs more than running them.
 _NAMED = select(WorkspaceRow).where(
     WorkspaceRow.tenant == bindparam("tenant"),
@@ -43,16 +41,6 @@ class Stretch:
 
 def topic(workspace_id: str) -> str:
     return f"workspace:{workspace_id}"
-
-
-def check_name(name: str, what: str = "workspace") -> str:
-    if not _NAME.fullmatch(name):
-        raise InvalidArgument(
-            "INVALID_NAME",
-            f"the {what} name {name[:150]!r} must be 1 to 128 ASCII letters, digits, '.', '_' or '-',"
-            " and cannot start with '.' or '-'",
-        )
-    return name
 
 
 def heads(session: Session, ids: Iterable[str]) -> dict[str, int]:

@@ -8,6 +8,7 @@ from sqlmodel import Session, col, select
 
 from moorage_server.db.tables.workspace import RevisionRow, SnapshotRow, WorkspaceRow
 from moorage_server.errors import NotFound
+from moorage_server.identity import check_name
 from moorage_server.workspace import catalog
 from moorage_server.workspace.index.merge import is_noise
 from moorage_server.workspace.index.nodes import Nodes
@@ -162,7 +163,7 @@ class History(View):
 
 
 def find_snapshot(session: Session, workspace: WorkspaceRow, name: str) -> SnapshotRow:
-    if (row := session.get(SnapshotRow, (workspace.id, catalog.check_name(name, "snapshot")))) is None:
+    if (row := session.get(SnapshotRow, (workspace.id, check_name(name, "snapshot")))) is None:
         raise NotFound("SNAPSHOT_NOT_FOUND", f"the workspace has no snapshot {name!r}")
     return row
 

@@ -12,6 +12,7 @@ from moorage_server.db.requests import Request, once, recall
 from moorage_server.db.tables.core import RequestRow
 from moorage_server.db.tables.workspace import SnapshotRow, WorkspaceRow
 from moorage_server.errors import InvalidArgument
+from moorage_server.identity import check_name
 from moorage_server.workspace import catalog
 from moorage_server.workspace.core import Core
 from moorage_server.workspace.formats import CHUNK_BYTES, Place
@@ -194,7 +195,7 @@ class Workspace(History):
         self, name: str, *, revision: int | None = None, request_id: RequestId = ""
     ) -> Snapshot:
         """Name a revision, which then never expires."""
-        request = self._request(request_id, "snapshot", catalog.check_name(name, "snapshot"), revision)
+        request = self._request(request_id, "snapshot", check_name(name, "snapshot"), revision)
 
         def add(session: Session, row: WorkspaceRow) -> tuple[int, float]:
             number, now = catalog.readable(session, row, revision).number, self._core.clock()

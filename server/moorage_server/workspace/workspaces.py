@@ -12,7 +12,7 @@ from moorage_server.db.database import Database
 from moorage_server.db.requests import Request, once
 from moorage_server.db.tables.workspace import WorkspaceRow
 from moorage_server.errors import NotFound
-from moorage_server.identity import Caller, check_chosen_id
+from moorage_server.identity import Caller, check_chosen_id, check_name
 from moorage_server.workspace import catalog
 from moorage_server.workspace.core import Core
 from moorage_server.workspace.log import lifecycle
@@ -66,7 +66,11 @@ class Workspaces:
         return self._handle(await self._database.read(lambda s: _find(s, caller, name)), caller.principal)
 
     async def by_id(self, workspace_id: str) -> Workspace:
-        return self._handle(await self._database.read(lambda session: catalog.live(session, workspace_id)))
+        return await self._database.read(lambda session: self.found_in(session, workspace_id))
+
+    def found_in(self, session: Session, workspace_id: str) -> Workspace:
+        """As `by_id`, in a transaction that is open already."""
+        return self._handle(catalog.live(session, workspace_id))
 
     async def ensure(self, caller: Caller, name: str) -> Workspace:
         """The workspace of that name, created if absent and if the caller may write."""
@@ -112,7 +116,7 @@ class Workspaces:
         """In order of name. A short page is the last."""
         name = col(WorkspaceRow.live_name)
         visible = (WorkspaceRow.tenant == caller.tenant, col(WorkspaceRow.hidden).is_(False))
-        query = select(WorkspaceRow).where(*visible, name > (after and catalog.check_name(after)))
+        query = select(WorkspaceRow).where(*visible, name > (after and check_name(after)))
         if caller.workspace:
             query = query.where(name == caller.workspace)
         page = query.order_by(name).limit(check_limit(limit))
@@ -174,7 +178,7 @@ class Workspaces:
 
 def _reached(caller: Caller, name: str) -> str:
     """Every name that a caller gives passes here."""
-    caller.check_reaches(catalog.check_name(name))
+    caller.check_reaches(check_name(name))
     return name
 
 
