@@ -83,7 +83,7 @@ async def run_server(settings: Settings, seams: Seams | None = None) -> None:
         leases = Leases(database, workspaces, machines, settings, replica.id)
         pool = Pool(database, machines, leases, settings, replica.id)
         stack.push_async_callback(pool.close)
-        services = Services(workspaces, machines, settings, time.time, pool.until_room)
+        services = Services(workspaces, machines, settings, time.time, pool.has_room)
         execs = Execs(database, workspaces, settings)
         outputs = Outputs(database, workspaces.store, machines)
         controls = Controls(database, machines)

@@ -38,7 +38,7 @@ _QUEUE = (
 
 
 def replica_topic(replica_id: str) -> str:
-    """For a replica, when it has been given a machine to drive."""
+    """For a replica, when it has been given machines to drive. The news lists sandbox, machine and fence."""
     return f"replica:{replica_id}"
 
 
@@ -90,7 +90,7 @@ def admit(session: Session, budget: Budget, replica_id: str, now: float) -> None
     if not (queue := session.exec(_QUEUE).all()):
         return
     held, pool = held_by_tenant(session), warm.all_warm(session)
-    in_all = sum(held.values(), Size())
+    in_all, granted = sum(held.values(), Size()), []
     for lease, size in budget.admit(held, ((row, row.tenant, size_of(row)) for row in queue)):
         in_all += size
         after_commit(session, functools.partial(metrics.QUEUE_WAIT.record, now - lease.changed_at))
@@ -99,6 +99,9 @@ def admit(session: Session, budget: Budget, replica_id: str, now: float) -> None
         if not warm.take(session, pool, lease, size):
             lease.machine_id = new_id("m")
         claim(session, lease, replica_id)
+        granted.append((lease.sandbox_id, lease.machine_id, lease.fence))
+    if granted:
+        notify(session, replica_topic(replica_id), news=granted)
     warm.give_way(session, pool, in_all, budget.total)
 
 

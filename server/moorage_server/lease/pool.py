@@ -18,7 +18,7 @@ from moorage_server.lease.leases import Leases
 from moorage_server.lease.replica import is_unclaimed
 from moorage_server.lease.settings import LeaseSettings, WarmPool
 from moorage_server.providers.base import Machine, MachineState
-from moorage_server.sandbox.lifecycle import ADMISSION_TOPIC, WARM_PREFIX
+from moorage_server.sandbox.lifecycle import ADMISSION_TOPIC, POOL_TOPIC, WARM_PREFIX
 from moorage_server.sandbox.machines import Machines
 from moorage_server.sandbox.size import Size
 from moorage_server.sandbox.spec import SandboxSpec
@@ -26,6 +26,7 @@ from moorage_server.tasks import surviving
 from moorage_server.workspace.rules import PathRules
 
 _ABANDONED = select(WarmRow).where(is_unclaimed(col(WarmRow.replica), bindparam("now")))
+_ANY_STOPPING = select(WarmRow.machine_id).where(WarmRow.state == WarmState.STOPPING)
 _STARTS_AT_ONCE = 8
 _REFILL_SECONDS = 0.1  # a start would compete with the first command of the lease that emptied the place
 
@@ -55,7 +56,7 @@ class Pool:
         self._failed_at: dict[str, float] = {}
 
     async def run(self) -> None:
-        topics = (warm.POOL_TOPIC, ADMISSION_TOPIC) if self._kinds else (warm.POOL_TOPIC,)
+        topics = (POOL_TOPIC, ADMISSION_TOPIC) if self._kinds else (POOL_TOPIC,)
         async with asyncio.TaskGroup() as group:
             group.create_task(self._keep_checking())
             with self._database.signals.watch(*topics) as changed:
@@ -67,16 +68,11 @@ class Pool:
                     await changed.wait(self._interval_seconds)
                     await asyncio.sleep(_REFILL_SECONDS)
 
-    async def until_room(self) -> None:
-        """Wait for the warm machines that gave way to a lease, whichever replica keeps them."""
-
-        def has_room(session: Session) -> bool:
-            pool = warm.all_warm(session)
-            if all(row.state != WarmState.STOPPING for row in pool):
-                return True
-            return (self._held(session) + warm.total_size(pool)).fits(self._total(session))
-
-        await self._database.read_until(has_room, bool, warm.POOL_TOPIC, None)
+    def has_room(self, session: Session) -> bool:
+        """Whether the warm machines that gave way to a lease have stopped, whichever replica keeps them."""
+        if session.connection().execute(_ANY_STOPPING).first() is None:
+            return True
+        return (self._held(session) + warm.total_size(warm.all_warm(session))).fits(self._total(session))
 
     async def close(self) -> None:
         def condemn_mine(session: Session) -> list[str]:
@@ -157,7 +153,7 @@ class Pool:
         def forget(session: Session) -> None:
             admission.lock_admission(session)
             session.exec(delete(WarmRow).where(col(WarmRow.machine_id) == machine_id))
-            notify(session, warm.POOL_TOPIC)
+            notify(session, POOL_TOPIC)
 
         if start and start.cancel():
             await asyncio.wait([start])
@@ -183,7 +179,7 @@ def _settle(machine_id: str, machine: Machine | None, session: Session) -> None:
     if row is not None and row.state != WarmState.STOPPING:
         row.state = WarmState.READY if machine else WarmState.STOPPING
         row.unenforced_limits = [limit.value for limit in machine.unenforced] if machine else []
-        notify(session, warm.POOL_TOPIC)
+        notify(session, POOL_TOPIC)
 
 
 def _kind_of(pool: WarmPool, leases: Leases) -> _Kind:

@@ -3,11 +3,13 @@
 import asyncio
 import time
 from collections.abc import Sequence
+from typing import cast
 
 from sqlalchemy import bindparam
 from sqlmodel import Session, col, select
 
 from moorage_server.db.database import Database
+from moorage_server.db.signals import Wakeup
 from moorage_server.db.tables.sandbox import ExecRow, ExecState, LeaseRow, LeaseState
 from moorage_server.lease import admission
 from moorage_server.lease.budget import Budget
@@ -75,7 +77,17 @@ class Reconciler:
                 while True:
                     with surviving("reconciling leases"):
                         self._drive(await self._reconcile(), group)
-                    await changed.wait(self._replica.beat_seconds)
+                    await self._until_due(changed, group)
+
+    async def _until_due(self, changed: Wakeup, group: asyncio.TaskGroup) -> None:
+        """Meanwhile, drive what this replica's own calls admit, which saves reading it back."""
+        deadline = time.monotonic() + self._replica.beat_seconds
+        while (left := deadline - time.monotonic()) > 0 and await changed.wait(left):
+            if None in changed.news:
+                return
+            for granted in cast(list[list[tuple[str, str, int]]], changed.news):
+                self._drive([*self._drivers, *(Claim(self._database, *each) for each in granted)], group)
+            self._busy_at = time.monotonic()
 
     async def _keep_beating(self) -> None:
         def beat(session: Session) -> None:

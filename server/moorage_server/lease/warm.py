@@ -7,11 +7,11 @@ from sqlmodel import Session, col, select
 
 from moorage_server.db.database import notify
 from moorage_server.db.tables.sandbox import LeaseRow, WarmRow, WarmState
+from moorage_server.sandbox.lifecycle import POOL_TOPIC
 from moorage_server.sandbox.size import Size
 from moorage_server.sandbox.spec import SandboxSpec
 from moorage_server.workspace.rules import PathRules
 
-POOL_TOPIC = "warm"
 _ALL = select(WarmRow).order_by(col(WarmRow.machine_id))
 
 

@@ -15,6 +15,7 @@ from moorage_server.errors import FailedPrecondition, NotFound
 from moorage_server.identity import Caller, check_chosen_id
 
 ADMISSION_TOPIC = "admission"
+POOL_TOPIC = "warm"
 WARM_PREFIX = "w"
 """Of the id of a machine that was running before its lease was granted."""
 UNFINISHED = (ExecState.QUEUED, ExecState.RUNNING, ExecState.COMMITTING)
@@ -99,7 +100,9 @@ def move(
     if state == LeaseState.RELEASED:
         lease.active_key = lease.expires_at = None
         lease.kept_since = now
-    notify(session, lease_topic(lease.sandbox_id), driver_topic(lease.sandbox_id), ADMISSION_TOPIC)
+    notify(session, lease_topic(lease.sandbox_id), driver_topic(lease.sandbox_id))
+    if state != LeaseState.GRANTED:  # which lets nobody else in
+        notify(session, ADMISSION_TOPIC)
 
 
 def wake(session: Session, lease: LeaseRow, now: float) -> None:

@@ -27,6 +27,7 @@ from moorage_server.sandbox.driver.state import Services, Supervision
 from moorage_server.sandbox.size import Size
 from moorage_server.sandbox.spec import SandboxSpec
 from moorage_server.tasks import first_of, owned
+from moorage_server.workspace.workspace import Workspace
 
 log = logging.getLogger(__name__)
 
@@ -95,22 +96,25 @@ class Driver:
             reason, f"the machine {cause}, and any changes since its last commit are lost", self._ended
         )
 
-    async def _drive(self) -> Ending:
-        lease, head = await self._claim.read(
-            lambda session, lease: (lease, lifecycle.head_of(session, lease))
-        )
+    def _read_brief(self, session: Session, lease: LeaseRow) -> "_Brief | None":
         if endings.is_condemned(lease):
+            return None
+        workspace = self._services.workspaces.found_in(session, lease.workspace_id)
+        has_room = self._is_warm or lease.machine_ready or self._services.has_room(session)
+        return _Brief(lease, workspace, lifecycle.head_of(session, lease), has_room)
+
+    async def _drive(self) -> Ending:
+        if (brief := await self._claim.read(self._read_brief)) is None:
             return Ending()
+        lease = brief.lease
         with contextlib.closing(self._services.machines.connect(self._claim.machine_id)) as guest:
             topics = (lifecycle.driver_topic(lease.sandbox_id), f"workspace:{lease.workspace_id}")
             with self._claim.database.signals.watch(*topics) as orders:
                 if lease.machine_ready:
-                    return await self._supervise(await self._meet(guest, lease, orders))
+                    return await self._supervise(await self._meet(guest, brief, orders))
                 try:
                     with traces.step("start machine", sandbox=lease.sandbox_id):
-                        loops = await first_of(
-                            self._start(guest, lease, head, orders), self._until_unwanted()
-                        )
+                        loops = await first_of(self._start(guest, brief, orders), self._until_unwanted())
                 except Failure as error:
                     if isinstance(error, link.StaleFence) or _is_database_failure(error):
                         raise
@@ -119,25 +123,21 @@ class Driver:
                     return Ending(error.reason, error.message)
                 return await self._supervise(loops) if loops else Ending()
 
-    async def _meet(self, guest: link.Guest, lease: LeaseRow, orders: Wakeup) -> "_Loops":
-        status = await guest.claim(self._claim.fence)
+    async def _meet(self, guest: link.Guest, brief: "_Brief", orders: Wakeup) -> "_Loops":
+        lease, status = brief.lease, await guest.claim(self._claim.fence)
         spec = SandboxSpec.from_json(lease.spec)
         shared = Supervision(self._services, self._claim, guest, spec, lease, status, orders)
         shared.sent.update(report.id for report in status.execs)
         recorder = Recorder(shared)
-        return _Loops(
-            shared,
-            recorder,
-            Keeper(shared, recorder, await self._services.workspaces.by_id(lease.workspace_id)),
-        )
+        return _Loops(shared, recorder, Keeper(shared, recorder, brief.workspace))
 
-    async def _start(self, guest: link.Guest, lease: LeaseRow, head: int, orders: Wakeup) -> "_Loops | None":
+    async def _start(self, guest: link.Guest, brief: "_Brief", orders: Wakeup) -> "_Loops | None":
         began = time.monotonic()
         # A machine is no use while the store is down, even if its workspace is empty.
         async with owned(self._services.workspaces.store.probe()) as probe:
-            unenforced = lease.unenforced_limits if self._is_warm else await self._boot(lease)
-            loops = await self._meet(guest, lease, orders)
-            await loops.keeper.fill(head)
+            unenforced = brief.lease.unenforced_limits if self._is_warm else await self._boot(brief)
+            loops = await self._meet(guest, brief, orders)
+            await loops.keeper.fill(brief.head)
             await probe
         await self._claim.write(
             lambda session, lease: self._ready(session, lease, unenforced, loops.keeper.files.base)
@@ -145,11 +145,13 @@ class Driver:
         metrics.MACHINE_START.record(time.monotonic() - began)
         return loops
 
-    async def _boot(self, lease: LeaseRow) -> list[str]:
+    async def _boot(self, brief: "_Brief") -> list[str]:
         """Gives the limits that are not enforced."""
+        lease = brief.lease
         spec = SandboxSpec.from_json(lease.spec)
         size = Size(lease.held_cpu, lease.held_memory_mb, lease.held_gpus)
-        await self._services.until_room()
+        if not brief.has_room:
+            await self._claim.database.read_until(self._services.has_room, bool, lifecycle.POOL_TOPIC, None)
         machine = await self._services.machines.start(self._claim.machine_id, spec, size, spec.has_network)
         return [limit.value for limit in machine.unenforced]
 
@@ -195,6 +197,16 @@ class Driver:
         )
         await self._services.machines.provider.stop(self._claim.machine_id)
         await self._claim.write(endings.free)
+
+
+@dataclass(frozen=True, slots=True)
+class _Brief:
+    """All that a driver begins with, from one read."""
+
+    lease: LeaseRow
+    workspace: Workspace
+    head: int
+    has_room: bool
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,8 +1,10 @@
 """What the loops that supervise one machine share."""
 
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from dataclasses import dataclass, field
+
+from sqlmodel import Session
 
 from moorage_server.clock import Clock
 from moorage_server.db.signals import Wakeup
@@ -22,8 +24,8 @@ class Services:
     machines: Machines
     settings: SandboxSettings
     clock: Clock
-    until_room: Callable[[], Awaitable[None]]
-    """Returns once the machines that gave way to a new one have stopped."""
+    has_room: Callable[[Session], bool]
+    """Whether the machines that gave way to a new one have stopped."""
 
 
 @dataclass(slots=True)
