@@ -72,6 +72,7 @@ class Dispatcher:
     async def _start(self, record: ExecRow) -> None:
         shared = self._shared
         shared.sent.add(record.id)
+        shared.started.set()
         await shared.guest.start(record.id, shared.services.machines.guest_command(shared.spec, record))
 
     async def _dispatch(self, bound: Sequence[ExecRow]) -> None:

@@ -31,6 +31,10 @@ class Recorder:
         interval = shared.services.settings.commit_interval_seconds
         due_at = time.monotonic() + interval
         while True:
+            if not shared.sent:  # hundreds of idle sandboxes must not each wake every few seconds
+                shared.started.clear()
+                await shared.started.wait()
+                due_at = time.monotonic() + interval
             await self.wakeup.wait(max(0.0, due_at - time.monotonic()))
             due = time.monotonic() >= due_at
             try:

@@ -1,5 +1,6 @@
 """What the loops that supervise one machine share."""
 
+import asyncio
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -43,6 +44,8 @@ class Supervision:
     head: int = 0
     sent: set[str] = field(default_factory=set)
     """Unfinished execs that the guest has been given."""
+    started: asyncio.Event = field(default_factory=asyncio.Event)
+    """Set when an exec is sent."""
     finished: set[str] = field(default_factory=set)
     """Execs whose record is final, and which the guest may still report."""
     active_at: float = field(default_factory=time.monotonic)
