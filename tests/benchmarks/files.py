@@ -181,12 +181,20 @@ def large_file(rig):
             wait_for_mirror(ws)
             return took
 
+        def download(fetch):
+            with rig.directory() as directory:
+                return seconds(lambda: fetch(Path(directory, "large")))
+
+        def save(path):
+            with path.open("wb") as file:
+                file.writelines(ws.read_chunks("large"))
+
         up, put, down, got = interleaved(
             2,
             upload,
             timed(lambda: bucket.put_file(str(source), key)),
-            timed(lambda: sum(map(len, ws.read_chunks("large")))),
-            timed(lambda: bucket.get_file(key, os.devnull)),
+            lambda: download(save),
+            lambda: download(lambda path: bucket.get_file(key, str(path))),
             warm_up=0,
         )
         growth = (kilobytes(pid, "status", "VmHWM:") - resident) / 1024

@@ -27,7 +27,7 @@ class Row:
         if self.theirs:
             against = [
                 f"{self.baseline}: {self._show(self.theirs)}",
-                f"{self.figure:.2f}x",
+                f"{self.figure:.3g}x",
                 f"{self.at_most:.3g}x",
             ]
         else:
@@ -92,6 +92,6 @@ def chart(rows):
             f'<text x="8" y="{y + 13}">{html.escape(row.work.replace("`", ""))}</text>',
             f'<rect x="{origin + min(0, length):.0f}" y="{y}" width="{abs(length):.0f}" height="17" '
             f'fill="{"#c2410c" if length > 0 else "#0369a1"}"/>',
-            f'<text x="{origin + max(0, length) + 6:.0f}" y="{y + 13}">{row.figure:.2f}x</text>',
+            f'<text x="{origin + max(0, length) + 6:.0f}" y="{y + 13}">{row.figure:.3g}x</text>',
         ]
     return "\n".join([*parts, f'<path d="M{origin} 24V{height - 8}" stroke="black"/>', "</svg>\n"])

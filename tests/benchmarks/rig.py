@@ -18,6 +18,7 @@ import tempfile
 from pathlib import Path
 
 import s3fs
+from botocore.handlers import add_expect_header
 
 from moorage import Client
 from moorage._embedded import EmbeddedServer
@@ -91,7 +92,10 @@ class Rig(contextlib.ExitStack):
             stop_machines(backend)
 
     def bucket(self, endpoint):
-        return s3fs.S3FileSystem(endpoint_url=endpoint, use_listings_cache=False)
+        bucket = s3fs.S3FileSystem(endpoint_url=endpoint, use_listings_cache=False)
+        # As in the server. Otherwise one PUT would be two round trips, and flatter Moorage.
+        bucket.connect().meta.events.unregister("before-call.s3", add_expect_header)
+        return bucket
 
     def new_key(self):
         return f"{self.s3.bucket}/baseline/{secrets.token_hex(8)}"
