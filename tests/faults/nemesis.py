@@ -5,6 +5,19 @@ import itertools
 import signal
 import time
 
+from tests.support.waiting import wait_until
+
+
+def _starts(server):
+    """On a busy host, making its S3 client can outlast the trial's short time-out. A supervisor tries again."""
+    try:
+        server.start()
+    except AssertionError:
+        if server.log.read_text().endswith("the store is unavailable: it did not answer in time\n"):
+            return False
+        raise
+    return True
+
 
 class Nemesis:
     def __init__(self, random, servers, postgres, store, provider_call):
@@ -49,12 +62,7 @@ class Nemesis:
         server = self._random.choice(self._servers)
         server.kill()
         yield
-        try:
-            server.start()
-        except AssertionError:  # it refuses to start on a store that is slow to answer, as on a busy host
-            if not server.log.read_text().endswith("the store is unavailable: it did not answer in time\n"):
-                raise
-            server.start()
+        wait_until(lambda: _starts(server), "the replica to start again", timeout=180)
 
     @contextlib.contextmanager
     def freeze_replica(self):
