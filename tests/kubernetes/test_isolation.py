@@ -84,7 +84,9 @@ async def test_no_command_starts_in_the_guests_writable_view(pods):
         assert (await box.run([f"{view}/ref/tool"])).stderr.startswith(b"moorage: "), view
 
 
-async def test_only_the_holder_of_its_secret_is_heard(pods):
+async def test_only_the_holder_of_its_secret_is_heard(pods, monkeypatch):
+    # How soon a busy host gets through 300 handshakes at once is not what this tests.
+    monkeypatch.setattr("moorage_server.providers.kubernetes.tls._CONNECT_SECONDS", 120)
     box, other = await asyncio.gather(pods.box(), pods.box())
     pod, own, others = pods.of(box), credentials_of(pods, box), credentials_of(pods, other)
     assert base64.b64encode(own[layout.TOKEN]).decode() not in json.dumps(pod.to_dict())
