@@ -56,7 +56,7 @@ def state_of(pod: Object | None) -> MachineState:
 def start_failure(pod: Object | None) -> Failure | None:
     """Why the pod will never serve, if that is known."""
     if pod is None:
-        return FailedPrecondition("SANDBOX_START_FAILED", "The sandbox's pod was deleted as it started.")
+        return _deleted()
     for container in _containers(pod):
         waiting = container["state"].get("waiting", {})
         if waiting.get("reason") in _IMAGE_FAULTS:
@@ -73,7 +73,13 @@ def start_failure(pod: Object | None) -> Failure | None:
     if state in (MachineState.EVICTED, MachineState.NODE_LOST):
         what = "was evicted" if state is MachineState.EVICTED else "lost its node"
         return FailedPrecondition(state.name, f"The sandbox's pod {what} as it started.")
+    if "deletionTimestamp" in pod["metadata"]:
+        return _deleted()
     return _did_not_start(pod, _failed_container(pod) or pod["status"])
+
+
+def _deleted() -> Failure:
+    return FailedPrecondition("SANDBOX_START_FAILED", "The sandbox's pod was deleted as it started.")
 
 
 def _did_not_start(pod: Object, cause: Object) -> Failure:
@@ -81,7 +87,7 @@ def _did_not_start(pod: Object, cause: Object) -> Failure:
     log.error("The pod %s did not start: %r", pod["metadata"]["name"], cause.get("message", ""))
     return FailedPrecondition(
         "SANDBOX_START_FAILED",
-        f"The sandbox's pod did not start ({cause.get('reason', 'it was deleted')}). The server's log and "
+        f"The sandbox's pod did not start ({cause.get('reason', 'it ended')}). The server's log and "
         "`moorage doctor` say why.",
     )
 
