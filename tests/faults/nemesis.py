@@ -5,19 +5,6 @@ import itertools
 import signal
 import time
 
-from tests.support.waiting import wait_until
-
-
-def _starts(server):
-    """On a busy host, making its S3 client can outlast the trial's short time-out. A supervisor tries again."""
-    try:
-        server.start()
-    except AssertionError:
-        if server.log.read_text().endswith("the store is unavailable: it did not answer in time\n"):
-            return False
-        raise
-    return True
-
 
 class Nemesis:
     def __init__(self, random, servers, postgres, store, provider_call):
@@ -62,7 +49,7 @@ class Nemesis:
         server = self._random.choice(self._servers)
         server.kill()
         yield
-        wait_until(lambda: _starts(server), "the replica to start again", timeout=180)
+        server.start()
 
     @contextlib.contextmanager
     def freeze_replica(self):

@@ -120,6 +120,7 @@ class Store:
 
     async def _call(self, request: Callable[[], Awaitable[T]], size: int = 0) -> T:
         try:
+            await self._driver.open()  # it may take a busy host seconds, which is no fault of the store
             async with asyncio.timeout(self._timeout_seconds + size / _SLOWEST_BYTES_PER_SECOND):
                 return await request()
         except NoSuchObject:

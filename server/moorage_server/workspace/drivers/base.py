@@ -21,6 +21,9 @@ class NoSuchObject(Exception):
 class Driver(Protocol):
     failures: tuple[type[Exception], ...]
 
+    async def open(self) -> None:
+        """Called before each request."""
+
     def explain(self, error: Exception) -> str:
         """The cause of a failure, with no host path and no secret."""
 

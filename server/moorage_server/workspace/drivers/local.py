@@ -26,6 +26,9 @@ class LocalDriver:
         self._fs = LocalFileSystem()
         self._root: str = self._fs._strip_protocol(url)
 
+    async def open(self) -> None:
+        """A directory needs no client."""
+
     def explain(self, error: Exception) -> str:
         return getattr(error, "strerror", None) or type(error).__name__
 

@@ -47,6 +47,17 @@ class S3Driver:
         )
         self._fs.retries = 2  # on top of botocore's; an outage should be reported within seconds
         self._connecting = asyncio.Lock()
+        self._is_open = False
+
+    async def open(self) -> None:
+        async def connect() -> None:
+            async with self._connecting:  # s3fs would open a client for each of the first requests
+                # Asking leave to send a body costs every write a round trip.
+                (await self._fs.set_session()).meta.events.unregister("before-call.s3", add_expect_header)
+
+        if not self._is_open:
+            await self._on_io_thread(connect())
+            self._is_open = True
 
     def explain(self, error: Exception) -> str:
         match _code(error):
@@ -181,10 +192,6 @@ class S3Driver:
             arguments["ContentMD5"] = _md5(sent) if len(sent) < 2**16 else await asyncio.to_thread(_md5, sent)
 
         async def request() -> dict[str, Any]:
-            async with self._connecting:  # s3fs would open a client for each of the first requests
-                if self._fs._s3 is None:
-                    # Asking leave to send a body costs every write a round trip.
-                    (await self._fs.set_session()).meta.events.unregister("before-call.s3", add_expect_header)
             reply: dict[str, Any] = await self._fs._call_s3(method, Bucket=self._bucket, **arguments)
             if (body := reply.get("Body")) is not None:
                 with contextlib.closing(body):
