@@ -28,7 +28,7 @@ from moorage.aio.workspace import AsyncWorkspace
 from moorage.attachments import Abilities, Attachment, Deliveries, Delivery, DeliveryOutcome, DeliveryReason
 from moorage.batch import Batch
 from moorage.changes import ChangeKind, ExecChange
-from moorage.conversations import ConversationInfo
+from moorage.conversations import ConversationInfo, ConversationOptions
 from moorage.entries import (
     Committed,
     Edited,
@@ -72,7 +72,7 @@ from moorage.execs import (
     Reads,
     TextResult,
 )
-from moorage.findings import GrepMatch, GrepResult, PdfPage, PdfText, SearchHit, SearchResult
+from moorage.findings import GrepMatch, GrepResult, PdfPage, PdfText, SearchHit, SearchMode, SearchResult
 from moorage.leases import Budget, EnsureOutcome, LeaseInfo, LeaseState, SandboxInfo, Size
 from moorage.ledger import Artifact, Usage, UsageRecord, Work
 from moorage.lineage import FileVersion, Lineage, Origin
@@ -130,6 +130,7 @@ __all__ = [
     "Conflict",
     "Conversation",
     "ConversationInfo",
+    "ConversationOptions",
     "DataLossError",
     "DeadlineExceededError",
     "Deliveries",
@@ -183,6 +184,7 @@ __all__ = [
     "Sandbox",
     "SandboxInfo",
     "SearchHit",
+    "SearchMode",
     "SearchResult",
     "Size",
     "SkippedPath",

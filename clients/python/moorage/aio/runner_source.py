@@ -1,20 +1,17 @@
 """Gives a workspace its methods for attachments and agents."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Iterable
 from typing import Unpack
 
+import moorage  # its names load on first use, which a short program is spared
 from moorage import _wire
-from moorage.aio.agent import AsyncAgent
-from moorage.aio.conversation import AsyncConversation
 from moorage.aio.delivery import AsyncParcel, OnProgress, deliver, delivered
-from moorage.aio.run import AsyncRun
 from moorage.aio.transport import AsyncTransport
 from moorage.attachments import Abilities, Attachments, Deliveries, Delivery, abilities_message
-from moorage.conversations import ConversationOptions, spec_message
-from moorage.lineage import Lineage, Origin
 from moorage.options import WAIT_SECONDS, CommandLine, SandboxOptions, claim_fields, command_message
-from moorage.runs import Step
 from moorage.v1 import runner_pb2 as pb
 from moorage.v1.runner_pb2_grpc import RunnerServiceStub
 
@@ -43,21 +40,21 @@ class AsyncRunnerSource:
     async def attachments(self) -> list[Delivery]:
         return await delivered(self._transport, pb.ListAttachmentsRequest(workspace=self.name))
 
-    async def conversation(self, **options: Unpack[ConversationOptions]) -> AsyncConversation:
+    async def conversation(self, **options: Unpack[moorage.ConversationOptions]) -> moorage.AsyncConversation:
         """A new conversation on this workspace. Its first command starts its sandbox."""
-        request = pb.CreateConversationRequest(spec=spec_message(self.name, options))
+        request = pb.CreateConversationRequest(spec=self._spec(options))
         response = await self._transport.call(
             self._transport.stub(RunnerServiceStub).CreateConversation, request
         )
-        return AsyncConversation(self._transport, response.conversation)
+        return moorage.AsyncConversation(self._transport, response.conversation)
 
-    async def start_run(self, steps: Iterable[Step], **options: Unpack[ConversationOptions]) -> AsyncRun:
+    async def start_run(
+        self, steps: Iterable[moorage.Step], **options: Unpack[moorage.ConversationOptions]
+    ) -> moorage.AsyncRun:
         """Start a plan on this workspace. The options describe each step's conversation."""
-        request = pb.StartRunRequest(
-            spec=spec_message(self.name, options), steps=[step.message() for step in steps]
-        )
+        request = pb.StartRunRequest(spec=self._spec(options), steps=[step.message() for step in steps])
         response = await self._transport.call(self._transport.stub(RunnerServiceStub).StartRun, request)
-        return AsyncRun(self._transport, response.run)
+        return moorage.AsyncRun(self._transport, response.run)
 
     async def spawn(
         self,
@@ -72,7 +69,7 @@ class AsyncRunnerSource:
         confirm: float | None = None,
         on_progress: OnProgress = None,
         **options: Unpack[SandboxOptions],
-    ) -> AsyncAgent:
+    ) -> moorage.AsyncAgent:
         """Ensure a sandbox, deliver the inputs and start a named agent process, or else leave nothing behind.
 
         It fails if the process ends with an error within `confirm` seconds, one by default.
@@ -94,10 +91,15 @@ class AsyncRunnerSource:
         response = await self._transport.upload(
             method, lambda: parcel.requests(first), repeatable=parcel.repeatable
         )
-        return AsyncAgent(self._transport, response.agent, response.attachments)
+        return moorage.AsyncAgent(self._transport, response.agent, response.attachments)
 
-    async def lineage(self, path: str, *, revision: int = 0) -> Lineage:
+    async def lineage(self, path: str, *, revision: int = 0) -> moorage.Lineage:
         """Which call made the file and from which inputs, and the same of those inputs."""
         request = pb.GetLineageRequest(workspace=self.name, path=path, revision=revision)
         response = await self._transport.call(self._transport.stub(RunnerServiceStub).GetLineage, request)
-        return Lineage([Origin.of(origin) for origin in response.origins], response.truncated)
+        return moorage.Lineage([moorage.Origin.of(origin) for origin in response.origins], response.truncated)
+
+    def _spec(self, options: moorage.ConversationOptions) -> pb.ConversationSpec:
+        from moorage.conversations import spec_message
+
+        return spec_message(self.name, options)

@@ -1,12 +1,14 @@
 """Work on what a workspace's files hold."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import Any, AnyStr, get_args
 
+import moorage  # its names load on first use, which a short program is spared
 from moorage.aio.workspace_files import AsyncWorkspaceBase
 from moorage.entries import AnyPath, Edited, Entry, RevisionRef, path_fields, ref_message
 from moorage.errors import InvalidArgumentError
-from moorage.findings import GrepResult, PdfPage, PdfText, SearchMode, SearchResult
 from moorage.v1 import workspace_pb2 as pb
 
 
@@ -39,7 +41,7 @@ class AsyncContent(AsyncWorkspaceBase):
         max_matches: int = 100,
         max_matches_per_file: int | None = None,
         revision: RevisionRef = None,
-    ) -> GrepResult:
+    ) -> moorage.GrepResult:
         """The first lines that match an RE2 pattern. `globs` are like `*.py`, or `!vendor` to leave out."""
         request = pb.GrepRequest(
             workspace=self.name,
@@ -53,20 +55,20 @@ class AsyncContent(AsyncWorkspaceBase):
             max_matches=max_matches,
             max_matches_per_file=max_matches_per_file or 0,
         )
-        return GrepResult.of(await self._transport.call(self._rpc.Grep, request))
+        return moorage.GrepResult.of(await self._transport.call(self._rpc.Grep, request))
 
     async def search(
         self,
         query: str,
         path: AnyPath = "",
         *,
-        mode: SearchMode | None = None,
+        mode: moorage.SearchMode | None = None,
         globs: Sequence[str] = (),
         max_hits: int = 10,
         revision: RevisionRef = None,
-    ) -> SearchResult:
+    ) -> moorage.SearchResult:
         """The passages of text files and PDFs that best answer `query`, by meaning too if the server can."""
-        if mode not in (None, *get_args(SearchMode)):
+        if mode not in (None, *get_args(moorage.SearchMode)):
             raise InvalidArgumentError(
                 "INVALID_ARGUMENT", f"the mode {mode!r} is not words, meaning or hybrid"
             )
@@ -79,7 +81,7 @@ class AsyncContent(AsyncWorkspaceBase):
             globs=_listed(globs),
             max_hits=max_hits,
         )
-        return SearchResult.of(await self._transport.call(self._rpc.Search, request))
+        return moorage.SearchResult.of(await self._transport.call(self._rpc.Search, request))
 
     async def read_pdf(
         self,
@@ -88,7 +90,7 @@ class AsyncContent(AsyncWorkspaceBase):
         last_page: int | None = None,
         *,
         revision: RevisionRef = None,
-    ) -> PdfText:
+    ) -> moorage.PdfText:
         """The text of the pages from `first_page` to `last_page`, which count from 1."""
         request = pb.ReadPdfRequest(
             workspace=self.name,
@@ -97,12 +99,12 @@ class AsyncContent(AsyncWorkspaceBase):
             first_page=first_page,
             last_page=last_page or 0,
         )
-        pages: list[PdfPage] = []
+        pages: list[moorage.PdfPage] = []
         while True:
             response = await self._transport.call(self._rpc.ReadPdf, request)
-            pages += (PdfPage(page.number, page.text, page.truncated) for page in response.pages)
+            pages += (moorage.PdfPage(page.number, page.text, page.truncated) for page in response.pages)
             if not response.next_page:
-                return PdfText(pages, response.page_count)
+                return moorage.PdfText(pages, response.page_count)
             request.first_page, request.at.revision = response.next_page, response.revision
 
 

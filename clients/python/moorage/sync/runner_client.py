@@ -1,20 +1,13 @@
 # Generated from moorage/aio/runner_client.py by scripts/generate. Do not edit.
 """Gives the client its methods for conversations and agents."""
 
+from __future__ import annotations
+
 import contextlib
 from collections.abc import Generator
 
-from moorage.agents import AgentInfo
-from moorage.conversations import ConversationInfo
-from moorage.ledger import Artifact, UsageRecord
-from moorage.runs import RunInfo
-from moorage.sync.agent import Agent
-from moorage.sync.conversation import Conversation
-from moorage.sync.run import Run
+import moorage  # its names load on first use, which a short program is spared
 from moorage.sync.transport import Transport
-from moorage.sync.turn import Turn
-from moorage.tools import Tool
-from moorage.turns import TurnInfo
 from moorage.v1 import runner_pb2 as pb
 from moorage.v1.runner_pb2_grpc import RunnerServiceStub
 
@@ -22,63 +15,65 @@ from moorage.v1.runner_pb2_grpc import RunnerServiceStub
 class RunnerClient:
     transport: Transport
 
-    def conversation(self, conversation_id: str) -> Conversation:
+    def conversation(self, conversation_id: str) -> moorage.Conversation:
         """A conversation that exists. `workspace.conversation()` makes one."""
         request = pb.GetConversationRequest(conversation_id=conversation_id)
         response = self.transport.call(self.transport.stub(RunnerServiceStub).GetConversation, request)
-        return Conversation(self.transport, response.conversation)
+        return moorage.Conversation(self.transport, response.conversation)
 
-    def conversations(self, *, workspace: str = "") -> list[ConversationInfo]:
+    def conversations(self, *, workspace: str = "") -> list[moorage.ConversationInfo]:
         """Oldest first."""
         pages = self.transport.pages(
             self.transport.stub(RunnerServiceStub).ListConversations,
             pb.ListConversationsRequest(workspace=workspace),
         )
-        return [ConversationInfo.of(conversation) for page in pages for conversation in page.conversations]
+        return [
+            moorage.ConversationInfo.of(conversation) for page in pages for conversation in page.conversations
+        ]
 
-    def tools(self) -> list[Tool]:
+    def tools(self) -> list[moorage.Tool]:
         """The server's built-in tools."""
         response = self.transport.call(
             self.transport.stub(RunnerServiceStub).ListTools, pb.ListToolsRequest()
         )
-        return [Tool.of(tool) for tool in response.tools]
+        return [moorage.Tool.of(tool) for tool in response.tools]
 
-    def turn(self, turn_id: str) -> Turn:
+    def turn(self, turn_id: str) -> moorage.Turn:
         request = pb.GetTurnRequest(turn_id=turn_id)
         response = self.transport.call(self.transport.stub(RunnerServiceStub).GetTurn, request)
-        return Turn(self.transport, response.turn)
+        return moorage.Turn(self.transport, response.turn)
 
-    def turns(self, *, conversation_id: str = "", active_only: bool = False) -> list[TurnInfo]:
+    def turns(self, *, conversation_id: str = "", active_only: bool = False) -> list[moorage.TurnInfo]:
         """Oldest first."""
         request = pb.ListTurnsRequest(conversation_id=conversation_id, active_only=active_only)
         pages = self.transport.pages(self.transport.stub(RunnerServiceStub).ListTurns, request)
-        return [TurnInfo.of(turn) for page in pages for turn in page.turns]
+        return [moorage.TurnInfo.of(turn) for page in pages for turn in page.turns]
 
-    def run(self, run_id: str) -> Run:
+    def run(self, run_id: str) -> moorage.Run:
         """A run that exists. `workspace.start_run()` starts one."""
         request = pb.GetRunRequest(run_id=run_id)
         response = self.transport.call(self.transport.stub(RunnerServiceStub).GetRun, request)
-        return Run(self.transport, response.run)
+        return moorage.Run(self.transport, response.run)
 
-    def runs(self, *, active_only: bool = False) -> list[RunInfo]:
+    def runs(self, *, active_only: bool = False) -> list[moorage.RunInfo]:
         """Oldest first."""
         request = pb.ListRunsRequest(active_only=active_only)
         pages = self.transport.pages(self.transport.stub(RunnerServiceStub).ListRuns, request)
-        return [RunInfo.of(run) for page in pages for run in page.runs]
+        return [moorage.RunInfo.of(run) for page in pages for run in page.runs]
 
-    def agent(self, sandbox: str, name: str = "") -> Agent:
+    def agent(self, sandbox: str, name: str = "") -> moorage.Agent:
         """A spawned agent. The name may be left out where the sandbox has just one."""
         request = pb.GetAgentRequest(sandbox_id=sandbox, name=name)
         response = self.transport.call(self.transport.stub(RunnerServiceStub).GetAgent, request)
-        return Agent(self.transport, response.agent)
+        return moorage.Agent(self.transport, response.agent)
 
-    def agents(self, *, sandbox: str = "", include_ended: bool = False) -> list[AgentInfo]:
+    def agents(self, *, sandbox: str = "", include_ended: bool = False) -> list[moorage.AgentInfo]:
         """Oldest first."""
         request = pb.ListAgentsRequest(sandbox_id=sandbox, include_ended=include_ended)
         pages = self.transport.pages(self.transport.stub(RunnerServiceStub).ListAgents, request)
-        return [AgentInfo.of(agent) for page in pages for agent in page.agents]
+        return [moorage.AgentInfo.of(agent) for page in pages for agent in page.agents]
 
-    def usage(self, after: int = 0, *, follow: bool = False) -> Generator[UsageRecord, None, None]:
+    def usage(self, after: int = 0, *, follow: bool = False) -> Generator[moorage.UsageRecord, None, None]:
         """The tenant's usage after that cursor. With `follow`, also what is yet to come."""
         request = pb.StreamUsageRequest(after=after, follow=follow)
         method = self.transport.stub(RunnerServiceStub).StreamUsage
@@ -86,9 +81,9 @@ class RunnerClient:
             for page in pages:
                 for record in page.records:
                     request.after = record.cursor
-                    yield UsageRecord.of(record)
+                    yield moorage.UsageRecord.of(record)
 
-    def artifacts(self, after: int = 0, *, follow: bool = False) -> Generator[Artifact, None, None]:
+    def artifacts(self, after: int = 0, *, follow: bool = False) -> Generator[moorage.Artifact, None, None]:
         """The files that the tenant's finished work left, after that cursor."""
         request = pb.StreamArtifactsRequest(after=after, follow=follow)
         method = self.transport.stub(RunnerServiceStub).StreamArtifacts
@@ -96,4 +91,4 @@ class RunnerClient:
             for page in pages:
                 for artifact in page.artifacts:
                     request.after = artifact.cursor
-                    yield Artifact.of(artifact)
+                    yield moorage.Artifact.of(artifact)

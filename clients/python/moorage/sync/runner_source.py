@@ -1,20 +1,17 @@
 # Generated from moorage/aio/runner_source.py by scripts/generate. Do not edit.
 """Gives a workspace its methods for attachments and agents."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Iterable
 from typing import Unpack
 
+import moorage  # its names load on first use, which a short program is spared
 from moorage import _wire
 from moorage.attachments import Abilities, Attachments, Deliveries, Delivery, abilities_message
-from moorage.conversations import ConversationOptions, spec_message
-from moorage.lineage import Lineage, Origin
 from moorage.options import WAIT_SECONDS, CommandLine, SandboxOptions, claim_fields, command_message
-from moorage.runs import Step
-from moorage.sync.agent import Agent
-from moorage.sync.conversation import Conversation
 from moorage.sync.delivery import OnProgress, Parcel, deliver, delivered
-from moorage.sync.run import Run
 from moorage.sync.transport import Transport
 from moorage.v1 import runner_pb2 as pb
 from moorage.v1.runner_pb2_grpc import RunnerServiceStub
@@ -44,19 +41,19 @@ class RunnerSource:
     def attachments(self) -> list[Delivery]:
         return delivered(self._transport, pb.ListAttachmentsRequest(workspace=self.name))
 
-    def conversation(self, **options: Unpack[ConversationOptions]) -> Conversation:
+    def conversation(self, **options: Unpack[moorage.ConversationOptions]) -> moorage.Conversation:
         """A new conversation on this workspace. Its first command starts its sandbox."""
-        request = pb.CreateConversationRequest(spec=spec_message(self.name, options))
+        request = pb.CreateConversationRequest(spec=self._spec(options))
         response = self._transport.call(self._transport.stub(RunnerServiceStub).CreateConversation, request)
-        return Conversation(self._transport, response.conversation)
+        return moorage.Conversation(self._transport, response.conversation)
 
-    def start_run(self, steps: Iterable[Step], **options: Unpack[ConversationOptions]) -> Run:
+    def start_run(
+        self, steps: Iterable[moorage.Step], **options: Unpack[moorage.ConversationOptions]
+    ) -> moorage.Run:
         """Start a plan on this workspace. The options describe each step's conversation."""
-        request = pb.StartRunRequest(
-            spec=spec_message(self.name, options), steps=[step.message() for step in steps]
-        )
+        request = pb.StartRunRequest(spec=self._spec(options), steps=[step.message() for step in steps])
         response = self._transport.call(self._transport.stub(RunnerServiceStub).StartRun, request)
-        return Run(self._transport, response.run)
+        return moorage.Run(self._transport, response.run)
 
     def spawn(
         self,
@@ -71,7 +68,7 @@ class RunnerSource:
         confirm: float | None = None,
         on_progress: OnProgress = None,
         **options: Unpack[SandboxOptions],
-    ) -> Agent:
+    ) -> moorage.Agent:
         """Ensure a sandbox, deliver the inputs and start a named agent process, or else leave nothing behind.
 
         It fails if the process ends with an error within `confirm` seconds, one by default.
@@ -93,10 +90,15 @@ class RunnerSource:
         response = self._transport.upload(
             method, lambda: parcel.requests(first), repeatable=parcel.repeatable
         )
-        return Agent(self._transport, response.agent, response.attachments)
+        return moorage.Agent(self._transport, response.agent, response.attachments)
 
-    def lineage(self, path: str, *, revision: int = 0) -> Lineage:
+    def lineage(self, path: str, *, revision: int = 0) -> moorage.Lineage:
         """Which call made the file and from which inputs, and the same of those inputs."""
         request = pb.GetLineageRequest(workspace=self.name, path=path, revision=revision)
         response = self._transport.call(self._transport.stub(RunnerServiceStub).GetLineage, request)
-        return Lineage([Origin.of(origin) for origin in response.origins], response.truncated)
+        return moorage.Lineage([moorage.Origin.of(origin) for origin in response.origins], response.truncated)
+
+    def _spec(self, options: moorage.ConversationOptions) -> pb.ConversationSpec:
+        from moorage.conversations import spec_message
+
+        return spec_message(self.name, options)
