@@ -12,7 +12,7 @@ import zstandard
 from moorage import Batch
 from tests.benchmarks.latency import first_output
 from tests.benchmarks.measure import Row, interleaved, kilobytes, seconds, timed
-from tests.benchmarks.rig import fresh_name, run, source_tar, wait_for_mirror
+from tests.benchmarks.rig import fresh_name, run, source_tar, unpack, wait_for_mirror
 
 GIT = "git init -q && git add -A && git -c user.name=A -c user.email=a@example.org commit -qm All"
 
@@ -110,7 +110,7 @@ def edit(rig):
     with rig.cloud(rig.far_endpoint) as (client, _):
         ws = client.workspace(fresh_name())
         with ws.sandbox(memory_mb=8192) as box:
-            run(box, "mkdir node_modules && tar -C node_modules -x", stdin=source_tar(files, 100))
+            unpack(box, files, 100)
         ws.write("main.py", "# start\n" + "pass\n" * 400)
         ours, theirs = interleaved(
             30,

@@ -1,15 +1,19 @@
 import asyncio
+import threading
 
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 from sqlalchemy import text
+from sqlalchemy.exc import IntegrityError
 from sqlmodel import SQLModel
 
-from moorage_server.db.database import Database, notify
+from moorage_server.db.database import Database, after_commit, notify
 from moorage_server.db.migrate import migrate
+from moorage_server.db.plain import Plain
 from moorage_server.db.requests import Request, once
 from moorage_server.db.tables.core import ReplicaRow
+from moorage_server.db.tables.sandbox import WarmRow
 from moorage_server.errors import FailedPrecondition, InvalidArgument
 
 
@@ -68,3 +72,57 @@ async def test_a_newer_database_is_refused(database):
     )
     with pytest.raises(FailedPrecondition, match="newer Moorage"):
         await database.write(migrate)
+
+
+async def test_writes_that_queue_up_fail_and_land_each_on_its_own(database, counter):
+    go, told = threading.Event(), []
+
+    def step(number, session):
+        after_commit(session, lambda: told.append(number))
+        increment(session)
+        if number == 3:
+            raise InvalidArgument("REFUSED", "after a change")
+        if number == 6:
+            session.add(ReplicaRow(id="taken", host="", expires_at=0))
+        return number
+
+    await database.write(lambda session: session.add(ReplicaRow(id="taken", host="", expires_at=0)))
+    holder = asyncio.create_task(database.write(lambda _: go.wait()))
+    steps = [asyncio.create_task(database.write(lambda s, n=n: step(n, s))) for n in range(10)]
+    await asyncio.sleep(0)
+    go.set()
+    outcomes = await asyncio.gather(*steps, return_exceptions=True)
+    await holder
+    assert (type(outcomes.pop(6)), type(outcomes.pop(3))) == (IntegrityError, InvalidArgument)
+    assert outcomes == sorted(told) == [0, 1, 2, 4, 5, 7, 8, 9]
+    assert await database.write(increment) == 9
+
+
+async def test_a_plain_row_is_what_the_orm_reads_and_writes(database):
+    rows = Plain(WarmRow)
+    fields = {"shape": "é'%s", "cpu": 0.5, "memory_mb": 2**40, "gpus": 0, "state": "ready", "replica": "?"}
+
+    def write_both_ways(session):
+        session.add(WarmRow(machine_id="orm", unenforced_limits=["cpu"], **fields))
+        assert rows.get(session, "orm").unenforced_limits == ["cpu"]
+        rows.add(session, row := rows.new(machine_id="plain", **fields))
+        with rows.changing(session, row):
+            row.unenforced_limits = ["cpu"]
+
+    await database.write(write_both_ways)
+    for name in ("orm", "plain"):
+        plain, orm = await database.read(lambda s, name=name: (rows.get(s, name), s.get(WarmRow, name)))
+        assert vars(plain) == orm.model_dump() == fields | {"machine_id": name, "unenforced_limits": ["cpu"]}
+
+
+@pytest.mark.parametrize("backend", ["cloud"], indirect=True)
+async def test_connections_that_the_database_dropped_are_replaced(database, counter):
+    rows = Plain(ReplicaRow)
+    drop = text(
+        "SELECT pg_terminate_backend(pid, 30000) FROM pg_stat_activity "
+        "WHERE datname = current_database() AND pid <> pg_backend_pid()"
+    )
+    for _ in range(2):
+        calls = [run(lambda s: rows.get(s, "counter").id) for run in [database.read, database.write] * 20]
+        assert set(await asyncio.gather(*calls)) == {"counter"}
+        await database.read(lambda session: session.exec(drop).all())

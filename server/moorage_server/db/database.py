@@ -1,24 +1,17 @@
 """Transactions. Each is a plain function, run whole on a thread: one hop, however many statements."""
 
 import asyncio
-import logging
 import math
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from typing import Any, TypeVar, cast
 
-from sqlalchemy import event
-from sqlalchemy.exc import DBAPIError, InterfaceError, OperationalError
+from sqlalchemy import Connection
 from sqlmodel import Session, select
 
-from moorage_server.db.dialects import is_conflict, open_dialect
+from moorage_server.db.dialects import open_dialect
 from moorage_server.db.signals import POLL_SECONDS, Signals
-from moorage_server.errors import Unavailable
-
-log = logging.getLogger(__name__)
 
 T = TypeVar("T")
-_ATTEMPTS = 5
 
 
 def notify(session: Session, *topics: str, news: object = None) -> None:
@@ -30,8 +23,15 @@ def notify(session: Session, *topics: str, news: object = None) -> None:
 
 
 def after_commit(session: Session, action: Callable[[], object]) -> None:
-    """For logs and metrics, which must not tell of what was rolled back. It runs on the transaction's thread."""
-    event.listen(session, "after_commit", lambda _session: action())
+    """For logs and metrics, which must not tell of what was rolled back. It runs on the event loop."""
+    session.info.setdefault("actions", []).append(action)
+
+
+class _Snapshot(Session):
+    def close(self) -> None:
+        """End the transaction early. A later query begins another."""
+        super().close()
+        cast(Connection, self.bind).rollback()
 
 
 class Database:
@@ -40,17 +40,15 @@ class Database:
     def __init__(self, url: str, connections: int = 8) -> None:
         self.signals = Signals()
         self._dialect = open_dialect(url, connections)
-        self._writers = ThreadPoolExecutor(self._dialect.write_threads, "db-write")
-        self._readers = ThreadPoolExecutor(connections, "db-read")
 
     async def read(self, work: Callable[[Session], T]) -> T:
         """Run `work` on one consistent snapshot."""
 
-        def transact() -> T:
-            with Session(self._dialect.reader) as session:
+        def transact(connection: Connection) -> T:
+            with _Snapshot(connection) as session:
                 return work(session)
 
-        return await asyncio.get_running_loop().run_in_executor(self._readers, _retrying, transact)
+        return await self._dialect.readers.run(transact)
 
     async def write(self, work: Callable[[Session], T]) -> T:
         """Run `work` and commit. It may be run again after a rollback, so it must touch only the session.
@@ -58,29 +56,41 @@ class Database:
         Read with `with_for_update()` what you will write back. Once begun, the transaction goes on even
         if the awaiting task is cancelled, and after `Unavailable` it may or may not have committed.
         """
-        loop = asyncio.get_running_loop()
 
-        def transact() -> T:
-            with Session(self._dialect.writer, expire_on_commit=False) as session:
+        def transact(connection: Connection) -> tuple[T, dict[str, Any]]:
+            with Session(connection) as session:
                 result = work(session)
-                topics = session.info.get("topics", {})
-                self._dialect.announce(session, topics)
-                session.commit()
-            if topics:
-                loop.call_soon_threadsafe(self.signals.publish, topics)
-            return result
+                session.flush()
+                self._dialect.announce(session, session.info.get("topics", ()))
+                return result, session.info
 
-        return await loop.run_in_executor(self._writers, _retrying, transact)
+        def committed(outcome: tuple[T, dict[str, Any]]) -> None:
+            self.signals.publish(outcome[1].get("topics", {}))
+            for action in outcome[1].get("actions", ()):
+                action()
+
+        return (await self._dialect.writers.run(transact, committed))[0]
 
     async def read_until(
-        self, work: Callable[[Session], T], ready: Callable[[T], object], topic: str, timeout: float | None
+        self,
+        work: Callable[[Session], T],
+        ready: Callable[[T], object],
+        topic: str,
+        timeout: float | None,
+        *,
+        trust_news: bool = False,
     ) -> T:
-        """Read again whenever `topic` is notified, until the result is ready or `timeout` seconds pass."""
+        """Read again whenever `topic` is notified, until the result is ready or `timeout` seconds pass.
+
+        With `trust_news`, the topic's news is a result too.
+        """
         loop = asyncio.get_running_loop()
         deadline = math.inf if timeout is None else loop.time() + timeout
         with self.signals.watch(topic) as changed:
             while not ready(result := await self.read(work)) and (left := deadline - loop.time()) > 0:
                 await changed.wait(min(left, POLL_SECONDS))
+                if trust_news and changed.news and (news := cast(T | None, changed.news[-1])) and ready(news):
+                    return news
         return result
 
     async def probe(self) -> None:
@@ -92,27 +102,5 @@ class Database:
         await self._dialect.listen(self.signals)
 
     async def close(self) -> None:
-        def finish() -> None:
-            self._writers.shutdown()
-            self._readers.shutdown()
-            self._dialect.writer.dispose()
-            self._dialect.reader.dispose()
-
-        await asyncio.to_thread(finish)
-
-
-def _retrying(transact: Callable[[], T]) -> T:
-    attempts_left = _ATTEMPTS
-    while True:
-        attempts_left -= 1
-        try:
-            return transact()
-        except DBAPIError as error:
-            # With no statement, it was the commit that failed, and it may have landed.
-            stale_connection = error.connection_invalidated and error.statement is not None
-            if attempts_left and (stale_connection or is_conflict(error)):
-                continue
-            if error.connection_invalidated or isinstance(error, OperationalError | InterfaceError):
-                log.warning("the database failed: %s", error.orig)
-                raise Unavailable("DATABASE_UNAVAILABLE", "the database cannot be reached") from error
-            raise
+        await asyncio.to_thread(self._dialect.writers.close)
+        await asyncio.to_thread(self._dialect.readers.close)

@@ -15,6 +15,7 @@ from sqlalchemy import (
     Connection,
     Engine,
     Executable,
+    NullPool,
     create_engine,
     event,
     literal_column,
@@ -22,38 +23,38 @@ from sqlalchemy import (
     text,
 )
 from sqlalchemy.dialects import postgresql, sqlite
-from sqlalchemy.exc import ArgumentError, DBAPIError
+from sqlalchemy.exc import ArgumentError
 from sqlmodel import Session, SQLModel
 
+from moorage_server.db.lane import Lane
+from moorage_server.db.prepared import Prepared
 from moorage_server.db.signals import Signals
-from moorage_server.errors import InvalidArgument
+from moorage_server.errors import InvalidArgument, Unavailable
 from moorage_server.identity import new_id
 
 log = logging.getLogger(__name__)
 
 _CHANNEL = "moorage"
-_NOTIFY = text(f"SELECT pg_notify('{_CHANNEL}', notice) FROM unnest(CAST(:notices AS text[])) AS notice")
-_LOCK = text("SELECT pg_advisory_xact_lock(CAST(:number AS bigint))")
+_NOTIFY = Prepared(
+    text(f"SELECT pg_notify('{_CHANNEL}', notice) FROM unnest(CAST(:notices AS text[])) AS notice").columns()
+)
+_LOCK = Prepared(text("SELECT pg_advisory_xact_lock(CAST(:number AS bigint))").columns())
 _SQLITE_POLL_SECONDS = 0.2
-_POSTGRES_CONFLICTS = {"40001", "40P01"}  # serialization failure, deadlock
 
 
 class Sqlite:
-    write_threads = 1  # SQLite has one writer; queueing here is fairer than its busy handler
-
     def __init__(self, url: URL, connections: int) -> None:
         if url.database in (None, "", ":memory:"):
             raise InvalidArgument("INVALID_SETTING", "database must name a file, as in sqlite:///moorage.db")
         Path(url.database).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         # IMMEDIATE takes the write lock before the first read, which is what FOR UPDATE does on Postgres.
-        self.writer = self._engine(url, "BEGIN IMMEDIATE", self.write_threads)
-        self.reader = self._engine(url, "BEGIN", connections)
+        # SQLite has one writer, and queueing here is fairer than its busy handler.
+        self.writers = Lane(self._engine(url, "BEGIN IMMEDIATE"), 1, "db-write", grouping=True)
+        self.readers = Lane(self._engine(url, "BEGIN"), connections, "db-read")
 
     @staticmethod
-    def _engine(url: URL, begin: str, connections: int) -> Engine:
-        engine = create_engine(
-            url, pool_size=connections, max_overflow=0, pool_timeout=None, connect_args={"timeout": 30}
-        )
+    def _engine(url: URL, begin: str) -> Engine:
+        engine = create_engine(url, poolclass=NullPool, connect_args={"timeout": 30})
 
         @event.listens_for(engine, "connect")
         def configure(connection: sqlite3.Connection, _record: object) -> None:
@@ -61,10 +62,8 @@ class Sqlite:
             for pragma in ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON", "temp_store=MEMORY"):
                 connection.execute(f"PRAGMA {pragma}").close()
 
-        @event.listens_for(engine, "begin")
-        def start(connection: Connection) -> None:
-            connection.connection.execute(begin)
-
+        # Not the `begin` event: its errors are not translated, and any listener slows every statement.
+        engine.dialect.do_begin = lambda dbapi_connection: dbapi_connection.execute(begin)  # type: ignore[method-assign]
         return engine
 
     def announce(self, session: Session, topics: Iterable[str]) -> None:
@@ -73,32 +72,29 @@ class Sqlite:
     async def listen(self, signals: Signals) -> None:
         seen = None
         while True:
-            version = await asyncio.to_thread(self._foreign_version)
-            if version != seen:
-                seen = version
-                signals.publish_all()
+            with contextlib.suppress(Unavailable):  # another process has held the lock for long
+                if (version := await self.writers.run(self._foreign_version)) != seen:
+                    seen = version
+                    signals.publish_all()
             await asyncio.sleep(_SQLITE_POLL_SECONDS)
 
-    def _foreign_version(self) -> object:
+    @staticmethod
+    def _foreign_version(connection: Connection) -> object:
         """Changes when a connection commits, unless it is this process's one writer."""
-        with contextlib.closing(self.writer.raw_connection()) as connection:
-            cursor = connection.cursor()
-            cursor.execute("PRAGMA data_version")
-            return cursor.fetchall()
+        return connection.connection.execute("PRAGMA data_version").fetchall()
 
 
 class Postgres:
     def __init__(self, url: URL, connections: int) -> None:
-        self.write_threads = connections
         self._url = url
         self._sender = new_id("db")
-        self.writer = self._engine("READ COMMITTED", connections)
-        self.reader = self._engine("REPEATABLE READ", connections)
+        self.writers = Lane(self._engine("READ COMMITTED"), connections, "db-write")
+        self.readers = Lane(self._engine("REPEATABLE READ"), connections, "db-read")
 
-    def _engine(self, isolation: str, connections: int) -> Engine:
+    def _engine(self, isolation: str) -> Engine:
         engine = create_engine(
             self._url.set(drivername="postgresql+psycopg"),
-            pool_size=connections,
+            poolclass=NullPool,
             isolation_level=isolation,
             connect_args={"connect_timeout": 10},
         )
@@ -113,7 +109,7 @@ class Postgres:
 
     def announce(self, session: Session, topics: Iterable[str]) -> None:
         if notices := [f"{self._sender} {topic}" for topic in topics]:
-            session.connection().execute(_NOTIFY, {"notices": notices})
+            _NOTIFY(session, notices=notices)
 
     async def listen(self, signals: Signals) -> None:
         import psycopg  # here, so that a server on SQLite does not pay for the import
@@ -146,40 +142,34 @@ def open_dialect(address: str, connections: int) -> Sqlite | Postgres:
     raise InvalidArgument("INVALID_SETTING", "database must be a sqlite:/// or postgresql:// URL")
 
 
-def is_conflict(error: DBAPIError) -> bool:
-    """Whether the database rolled the transaction back so that another could go on."""
-    return getattr(error.orig, "sqlstate", None) in _POSTGRES_CONFLICTS
-
-
-def _is_postgres(session: Session) -> bool:
+def is_postgres(session: Session) -> bool:
     return session.get_bind().dialect.name == "postgresql"
 
 
 def insert(session: Session, table: type[SQLModel]) -> postgresql.Insert | sqlite.Insert:
     """An INSERT that has `on_conflict_do_nothing` and `on_conflict_do_update`."""
-    return postgresql.insert(table) if _is_postgres(session) else sqlite.insert(table)
+    return postgresql.insert(table) if is_postgres(session) else sqlite.insert(table)
 
 
 def insert_if_absent(session: Session, table: type[SQLModel], **values: object) -> bool:
     """Gives whether it was."""
-    statement = _insert_if_absent(_is_postgres(session), table)
-    return session.connection().execute(statement, values).first() is not None
+    return bool(_insert_if_absent(is_postgres(session), table)(session, **values))
 
 
 @functools.cache
-def _insert_if_absent(is_postgres: bool, table: type[SQLModel]) -> Executable:
-    statement = postgresql.insert(table) if is_postgres else sqlite.insert(table)
-    return statement.on_conflict_do_nothing().returning(literal_column("1"))
+def _insert_if_absent(for_postgres: bool, table: type[SQLModel]) -> Prepared:
+    statement = postgresql.insert(table) if for_postgres else sqlite.insert(table)
+    return Prepared(statement.on_conflict_do_nothing().returning(literal_column("1")))
 
 
 def upsert(session: Session, table: type[SQLModel], rows: Sequence[Mapping[str, object]]) -> None:
     """Where a row's primary key is taken, its other values replace those that are there."""
-    session.connection().execute(_upsert(_is_postgres(session), table, tuple(rows[0])), rows)
+    session.connection().execute(_upsert(is_postgres(session), table, tuple(rows[0])), rows)
 
 
 @functools.cache
-def _upsert(is_postgres: bool, table: type[SQLModel], names: tuple[str, ...]) -> Executable:
-    statement = postgresql.insert(table) if is_postgres else sqlite.insert(table)
+def _upsert(for_postgres: bool, table: type[SQLModel], names: tuple[str, ...]) -> Executable:
+    statement = postgresql.insert(table) if for_postgres else sqlite.insert(table)
     keys = [column.name for column in statement.table.primary_key]
     others = {name: statement.excluded[name] for name in names if name not in keys}
     return statement.on_conflict_do_update(index_elements=keys, set_=others)
@@ -187,5 +177,5 @@ def _upsert(is_postgres: bool, table: type[SQLModel], names: tuple[str, ...]) ->
 
 def lock(session: Session, name: str) -> None:
     """Hold a named lock until this write transaction ends. On SQLite every writer is alone already."""
-    if _is_postgres(session):
-        session.connection().execute(_LOCK, {"number": zlib.crc32(name.encode())})
+    if is_postgres(session):
+        _LOCK(session, number=zlib.crc32(name.encode()))

@@ -1,6 +1,6 @@
 """Rows without the ORM's bookkeeping, which would cost a short command more than running it does.
 
-A plain row has its model's attributes and nothing else. Do not load one row both ways in a transaction.
+A plain row has its model's attributes and nothing else. Do not write one row both ways in a transaction.
 """
 
 import contextlib
@@ -8,8 +8,10 @@ from collections.abc import Iterator
 from types import SimpleNamespace
 from typing import Any, Generic, TypeVar, cast
 
-from sqlalchemy import Executable, bindparam, insert, select, update
+from sqlalchemy import bindparam, delete, insert, select, update
 from sqlmodel import Session, SQLModel
+
+from moorage_server.db.prepared import Prepared
 
 R = TypeVar("R", bound=SQLModel)
 
@@ -18,12 +20,14 @@ class Plain(Generic[R]):
     def __init__(self, model: type[R]) -> None:
         table = SQLModel.metadata.tables[str(model.__tablename__)]
         self.select = select(table)
-        """Build each query from this once, with `bindparam` for its values."""
-        self._keys = [column.name for column in table.primary_key]
-        is_one = [table.c[name] == bindparam(f"key_{name}") for name in self._keys]
-        self._get = self.select.where(*is_one)
-        self._update = update(table).where(*is_one)
-        self._insert = insert(table)
+        """Prepare each query from this."""
+        self._names = table.columns.keys()
+        self._keys = {f"key_{column.name}": column.name for column in table.primary_key}
+        is_one = [table.c[name] == bindparam(key) for key, name in self._keys.items()]
+        self._get = Prepared(self.select.where(*is_one))
+        self._update = Prepared(update(table).where(*is_one))
+        self._delete = Prepared(delete(table).where(*is_one))
+        self._insert = Prepared(insert(table))
         optional = {name: field for name, field in model.model_fields.items() if not field.is_required()}
         self._defaults = {name: field.default for name, field in optional.items()}
         self._factories: dict[str, Any] = {
@@ -35,15 +39,22 @@ class Plain(Generic[R]):
         return cast(R, SimpleNamespace(**self._defaults | made | values))
 
     def add(self, session: Session, row: R) -> None:
-        session.connection().execute(self._insert, vars(row))
+        self._insert(session, **vars(row))
+
+    def remove(self, session: Session, row: R) -> None:
+        self._delete(session, **self._key_of(row))
 
     def get(self, session: Session, *key: object) -> R | None:
-        values = {f"key_{name}": value for name, value in zip(self._keys, key, strict=True)}
-        return self.first(session, self._get, **values)
+        return self.first(session, self._get, **dict(zip(self._keys, key, strict=True)))
 
-    def first(self, session: Session, query: Executable, **values: Any) -> R | None:
-        row = session.connection().execute(query, values).first()
-        return None if row is None else cast(R, SimpleNamespace(**dict(zip(row._fields, row, strict=True))))
+    def first(self, session: Session, query: Prepared, /, **values: object) -> R | None:
+        return next(iter(self.all(session, query, **values)), None)
+
+    def all(self, session: Session, query: Prepared, /, **values: object) -> list[R]:
+        return [
+            cast(R, SimpleNamespace(**dict(zip(self._names, row, strict=True))))
+            for row in query(session, **values)
+        ]
 
     @contextlib.contextmanager
     def changing(self, session: Session, row: R) -> Iterator[None]:
@@ -51,5 +62,7 @@ class Plain(Generic[R]):
         before = vars(row).copy()
         yield
         if changed := {name: value for name, value in vars(row).items() if value != before[name]}:
-            key = {f"key_{name}": before[name] for name in self._keys}
-            session.connection().execute(self._update, key | changed)
+            self._update(session, **self._key_of(row), **changed)
+
+    def _key_of(self, row: R) -> dict[str, object]:
+        return {key: getattr(row, name) for key, name in self._keys.items()}

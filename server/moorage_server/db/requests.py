@@ -10,6 +10,7 @@ from sqlalchemy import bindparam
 from sqlmodel import Session, col, delete, select, update
 
 from moorage_server.db.dialects import insert_if_absent
+from moorage_server.db.prepared import Prepared
 from moorage_server.db.tables.core import RequestRow
 from moorage_server.errors import InvalidArgument
 from moorage_server.identity import check_chosen_id
@@ -17,8 +18,8 @@ from moorage_server.identity import check_chosen_id
 T = TypeVar("T")
 KEPT_SECONDS = 24 * 3600
 _IS_NAMED = (col(RequestRow.tenant) == bindparam("owner")) & (col(RequestRow.id) == bindparam("request"))
-_RECALL = select(RequestRow.fingerprint, RequestRow.result).where(_IS_NAMED)
-_REMEMBER = update(RequestRow).where(_IS_NAMED)
+_RECALL = Prepared(select(RequestRow.fingerprint, RequestRow.result).where(_IS_NAMED))
+_REMEMBER = Prepared(update(RequestRow).where(_IS_NAMED))
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,11 +39,12 @@ class Request:
 
 def recall(session: Session, request: Request | None) -> Any:
     """The result of the request if it was carried out, otherwise None."""
-    if request is None or (row := session.connection().execute(_RECALL, _key(request)).first()) is None:
+    if request is None or not (rows := _RECALL(session, **_key(request))):
         return None
-    if row.fingerprint != request.fingerprint:
+    [(fingerprint, result)] = rows
+    if fingerprint != request.fingerprint:
         raise InvalidArgument("REQUEST_ID_REUSED", f"request id {request.id!r} was used for another request")
-    return row.result
+    return result
 
 
 def once(session: Session, request: Request | None, mutate: Callable[[], T]) -> T:
@@ -60,7 +62,7 @@ def once(session: Session, request: Request | None, mutate: Callable[[], T]) -> 
     ):
         return cast(T, recall(session, request))
     result = mutate()
-    session.connection().execute(_REMEMBER, _key(request) | {"result": result})
+    _REMEMBER(session, **_key(request), result=result)
     return result
 
 

@@ -7,24 +7,28 @@ from dataclasses import dataclass, field
 from sqlalchemy import bindparam
 from sqlmodel import Session, col, select
 
+from moorage_server.db.prepared import Prepared
 from moorage_server.db.tables.sandbox import LeaseRow, LeaseState
 from moorage_server.db.tables.workspace import WorkspaceRow
 from moorage_server.errors import AlreadyExists, InvalidArgument, NotFound
 from moorage_server.identity import Caller, check_chosen_id, new_id
 from moorage_server.lease.admission import size_of
 from moorage_server.sandbox import lifecycle
+from moorage_server.sandbox.lifecycle import LEASES
 from moorage_server.sandbox.size import Size
 from moorage_server.sandbox.spec import SandboxSpec, check_labels
 
 MAX_TTL_SECONDS = 30 * 86400
 _OUR_IDS = re.compile(r"(sb|lease)-[0-9a-f]{20}")
-_IS_LIVE = select(WorkspaceRow.id).where(
-    WorkspaceRow.id == bindparam("workspace"), col(WorkspaceRow.deleted_at).is_(None)
+_IS_LIVE = Prepared(
+    select(WorkspaceRow.id).where(
+        WorkspaceRow.id == bindparam("workspace"), col(WorkspaceRow.deleted_at).is_(None)
+    )
 )
-_ACTIVE = (
-    select(LeaseRow)
-    .where(LeaseRow.tenant == bindparam("tenant"), LeaseRow.active_key == bindparam("key"))
-    .with_for_update()
+_ACTIVE = Prepared(
+    LEASES.select.where(
+        col(LeaseRow.tenant) == bindparam("tenant"), col(LeaseRow.active_key) == bindparam("key")
+    ).with_for_update()
 )
 
 
@@ -62,7 +66,7 @@ def check_ttl(ttl: float | None) -> None:
 def active_lease(session: Session, caller: Caller, key: str) -> LeaseRow | None:
     if not key:
         return None
-    return session.exec(_ACTIVE, params={"tenant": caller.tenant, "key": key}).first()
+    return LEASES.first(session, _ACTIVE, tenant=caller.tenant, key=key)
 
 
 def create_lease(
@@ -74,9 +78,9 @@ def create_lease(
     ttl: float,
     now: float,
 ) -> LeaseRow:
-    if not session.exec(_IS_LIVE, params={"workspace": workspace_id}).first():
+    if not _IS_LIVE(session, workspace=workspace_id):
         raise NotFound("WORKSPACE_NOT_FOUND", f"workspace {request.spec.workspace!r} was just deleted")
-    lease = LeaseRow(
+    lease = LEASES.new(
         id=new_id("lease"),
         sandbox_id=new_id("sb"),
         tenant=caller.tenant,
@@ -97,7 +101,7 @@ def create_lease(
         ttl=None if request.owner else ttl,
         expires_at=None if request.owner else now + ttl,
     )
-    session.add(lease)
+    LEASES.add(session, lease)
     return lease
 
 

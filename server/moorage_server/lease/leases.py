@@ -1,14 +1,17 @@
 """What callers do with leases. Each step changes a row; the reconciler makes the machines follow."""
 
+import functools
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from sqlalchemy import bindparam
 from sqlmodel import Session, col, or_, select, tuple_
 
 from moorage_server.clock import Clock
 from moorage_server.db.database import Database
+from moorage_server.db.prepared import Prepared
 from moorage_server.db.requests import Request, once
 from moorage_server.db.scope import reachable
 from moorage_server.db.tables.sandbox import LeaseRow, LeaseState, WarmState
@@ -81,8 +84,9 @@ class Leases:
             else:
                 caller.check_reaches(lease.spec["workspace"])
                 acquisition.check_same_spec(lease, asked.spec)
-                acquisition.reuse_lease(session, lease, size, asked.ttl, now)
-            admission.admit(session, budget, self._replica_id, now)
+                with lifecycle.LEASES.changing(session, lease):
+                    acquisition.reuse_lease(session, lease, size, asked.ttl, now)
+            lease = admission.admit(session, budget, self._replica_id, now).get(lease.id, lease)
             if asked.no_queue and lease.state == LeaseState.REQUESTED and lease.machine_id is None:
                 raise ResourceExhausted(
                     "NO_CAPACITY",
@@ -106,9 +110,7 @@ class Leases:
         return await self._database.write(acquire)
 
     async def get(self, caller: Caller, sandbox_id: str) -> LeaseRow:
-        return await self._database.read(
-            lambda session: find_sandbox(session, caller, sandbox_id, plain=True)
-        )
+        return await self._database.read(lambda session: find_sandbox(session, caller, sandbox_id))
 
     async def by_lease_id(self, caller: Caller, id_or_key: str) -> LeaseRow:
         return await self._database.read(lambda session: _find_lease(session, caller, id_or_key))
@@ -139,7 +141,7 @@ class Leases:
     ) -> LeaseRow:
         def pause(session: Session, lease: LeaseRow) -> None:
             lifecycle.check_active(lease)
-            if not force and lifecycle.unfinished_execs(session, lease.sandbox_id):
+            if not force and lifecycle.count_unfinished(session, lease.sandbox_id):
                 raise FailedPrecondition(
                     "SANDBOX_BUSY", "the sandbox has unfinished commands: wait for them, or pause with force"
                 )
@@ -167,7 +169,8 @@ class Leases:
             lease = find_sandbox(session, caller, sandbox_id, lock=True)
 
             def mutate() -> bool:
-                step(session, lease)
+                with lifecycle.LEASES.changing(session, lease):
+                    step(session, lease)
                 return True
 
             once(session, request, mutate)
@@ -208,6 +211,7 @@ class Leases:
             ready,
             lifecycle.lease_topic(lease.sandbox_id),
             timeout,
+            trust_news=True,
         )
 
     async def queue_positions(self, leases: Sequence[LeaseRow]) -> list[int]:
@@ -266,8 +270,12 @@ def _forgotten(lease: LeaseRow) -> LeaseRow:
 
 def _find_lease(session: Session, caller: Caller, id_or_key: str) -> LeaseRow:
     check_chosen_id("lease_id", id_or_key)
-    named = or_(LeaseRow.id == id_or_key, LeaseRow.active_key == id_or_key)
-    lease = session.exec(select(LeaseRow).where(reachable(caller, LeaseRow), named)).first()
-    if lease is None:
+    if (lease := lifecycle.LEASES.first(session, _lease_query(caller), name=id_or_key)) is None:
         raise NotFound("LEASE_NOT_FOUND", f"there is no lease {id_or_key!r}")
     return lease
+
+
+@functools.lru_cache(1024)
+def _lease_query(caller: Caller) -> Prepared:
+    named = or_(LeaseRow.id == bindparam("name"), LeaseRow.active_key == bindparam("name"))
+    return Prepared(lifecycle.LEASES.select.where(reachable(caller, LeaseRow), named))

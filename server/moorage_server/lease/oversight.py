@@ -59,7 +59,8 @@ def release(session: Session, caller: Caller, lease_id: str, note: str) -> Lease
 def cancel(session: Session, caller: Caller, sandbox_id: str, exec_id: str, note: str) -> tuple[ExecRow, str]:
     lease = _locked(session, sandbox_id, "sandbox")
     record = lifecycle.find_exec(session, lease.sandbox_id, exec_id)
-    lifecycle.cancel(session, record, time.time(), _detail("cancelled", note))
+    with lifecycle.EXECS.changing(session, record):
+        lifecycle.cancel(session, record, time.time(), _detail("cancelled", note))
     audit.record(
         session, caller.principal, "ForceCancelExec", lease.tenant, lease.sandbox_id, exec=exec_id, note=note
     )

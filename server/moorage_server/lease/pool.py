@@ -10,6 +10,7 @@ from sqlalchemy import bindparam
 from sqlmodel import Session, col, delete, select
 
 from moorage_server.db.database import Database, notify
+from moorage_server.db.prepared import Prepared
 from moorage_server.db.tables.sandbox import WarmRow, WarmState
 from moorage_server.errors import Failure, InvalidArgument
 from moorage_server.identity import new_id
@@ -26,7 +27,7 @@ from moorage_server.tasks import surviving
 from moorage_server.workspace.rules import PathRules
 
 _ABANDONED = select(WarmRow).where(is_unclaimed(col(WarmRow.replica), bindparam("now")))
-_ANY_STOPPING = select(WarmRow.machine_id).where(WarmRow.state == WarmState.STOPPING)
+_ANY_STOPPING = Prepared(select(WarmRow.machine_id).where(WarmRow.state == WarmState.STOPPING))
 _STARTS_AT_ONCE = 8
 _REFILL_SECONDS = 0.1  # a start would compete with the first command of the lease that emptied the place
 
@@ -70,7 +71,7 @@ class Pool:
 
     def has_room(self, session: Session) -> bool:
         """Whether the warm machines that gave way to a lease have stopped, whichever replica keeps them."""
-        if session.connection().execute(_ANY_STOPPING).first() is None:
+        if not _ANY_STOPPING(session):
             return True
         return (self._held(session) + warm.total_size(warm.all_warm(session))).fits(self._total(session))
 
@@ -80,7 +81,7 @@ class Pool:
             self._adopt_abandoned(session)
             mine = [row for row in warm.all_warm(session) if row.replica == self._replica_id]
             for row in mine:
-                row.state = WarmState.STOPPING
+                warm.condemn(session, row)
             return [row.machine_id for row in mine]
 
         if self._kinds:

@@ -117,7 +117,7 @@ class Reconciler:
         budget = admission.in_force(session, self._budget)
         admission.admit(session, budget, self._replica.id, self._clock())
         for lease in session.exec(_ABANDONED, params=self._params()).all():
-            admission.claim(session, lease, self._replica.id)
+            admission.claim(lease, self._replica.id)
         return self._claims(session)
 
     def _params(self) -> dict[str, object]:

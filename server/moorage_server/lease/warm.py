@@ -3,16 +3,19 @@
 import hashlib
 from collections.abc import Iterable, Sequence
 
-from sqlmodel import Session, col, select
+from sqlmodel import Session, col
 
 from moorage_server.db.database import notify
+from moorage_server.db.plain import Plain
+from moorage_server.db.prepared import Prepared
 from moorage_server.db.tables.sandbox import LeaseRow, WarmRow, WarmState
 from moorage_server.sandbox.lifecycle import POOL_TOPIC
 from moorage_server.sandbox.size import Size
 from moorage_server.sandbox.spec import SandboxSpec
 from moorage_server.workspace.rules import PathRules
 
-_ALL = select(WarmRow).order_by(col(WarmRow.machine_id))
+ROWS = Plain(WarmRow)
+_ALL = Prepared(ROWS.select.order_by(col(WarmRow.machine_id)))
 
 
 def shape_of(template: str, size: Size, rules: PathRules, network: bool) -> str:
@@ -23,7 +26,7 @@ def shape_of(template: str, size: Size, rules: PathRules, network: bool) -> str:
 
 
 def all_warm(session: Session) -> list[WarmRow]:
-    return list(session.exec(_ALL))
+    return ROWS.all(session, _ALL)
 
 
 def total_size(rows: Iterable[WarmRow]) -> Size:
@@ -40,7 +43,7 @@ def take(session: Session, pool: list[WarmRow], lease: LeaseRow, size: Size) -> 
         if (row.shape, row.state) == (shape, WarmState.READY):
             lease.machine_id, lease.unenforced_limits = row.machine_id, row.unenforced_limits
             pool.remove(row)
-            session.delete(row)
+            ROWS.remove(session, row)
             notify(session, POOL_TOPIC)
             return True
     return False
@@ -53,5 +56,10 @@ def give_way(session: Session, pool: Sequence[WarmRow], held: Size, total: Size)
         key=lambda row: (row.gpus > 0 and held.gpus > 0, row.state == WarmState.STARTING),
     )
     while staying and not (held + total_size(staying)).fits(total):
-        staying.pop().state = WarmState.STOPPING
-        notify(session, POOL_TOPIC)
+        condemn(session, staying.pop())
+
+
+def condemn(session: Session, row: WarmRow) -> None:
+    with ROWS.changing(session, row):
+        row.state = WarmState.STOPPING
+    notify(session, POOL_TOPIC)

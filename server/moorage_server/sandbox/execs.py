@@ -6,8 +6,7 @@ import time
 from collections.abc import Sequence
 from typing import cast
 
-from sqlalchemy import bindparam
-from sqlmodel import Session, col, func, or_, select
+from sqlmodel import Session, col, select
 
 from moorage_server.clock import Clock
 from moorage_server.db.database import Database, notify
@@ -23,9 +22,6 @@ from moorage_server.workspace.workspaces import Workspaces
 
 _KILL_SECONDS = 5  # so that a command which times out is not taken for one that its lease's end cancelled
 _HANDOVER_SECONDS = 0.5
-_COUNT_UNFINISHED = select(func.count()).where(
-    ExecRow.sandbox_id == bindparam("sandbox"), or_(*(ExecRow.state == state for state in UNFINISHED))
-)
 
 
 def is_finished(record: ExecRow) -> bool:
@@ -59,7 +55,7 @@ class Execs:
         hold = command.timeout + _KILL_SECONDS if command.timeout else self._settings.exec_hold_seconds
 
         def insert(session: Session) -> ExecRow:
-            lease = find_sandbox(session, caller, sandbox_id, lock=True, plain=True)
+            lease = find_sandbox(session, caller, sandbox_id, lock=True)
             if record := EXECS.get(session, lease.sandbox_id, exec_id):
                 if record.fingerprint != fingerprint:
                     raise AlreadyExists("EXEC_ID_REUSED", f"exec id {exec_id!r} was used for another command")
@@ -104,12 +100,7 @@ class Execs:
 
     def _check_room(self, session: Session, lease: LeaseRow) -> None:
         limit = self._settings.max_unfinished_execs
-        if lease.exec_count < limit:
-            return
-        if (
-            session.connection().execute(_COUNT_UNFINISHED, {"sandbox": lease.sandbox_id}).scalar_one()
-            >= limit
-        ):
+        if lease.exec_count >= limit and lifecycle.count_unfinished(session, lease.sandbox_id) >= limit:
             raise ResourceExhausted(
                 "LIMIT_EXCEEDED", f"the limit is {limit} unfinished commands in a sandbox"
             )
@@ -135,7 +126,8 @@ class Execs:
             record = find_exec(
                 session, find_sandbox(session, caller, sandbox_id, lock=True).sandbox_id, exec_id
             )
-            lifecycle.cancel(session, record, self._clock())
+            with EXECS.changing(session, record):
+                lifecycle.cancel(session, record, self._clock())
             return record
 
         return await self._database.write(ask)

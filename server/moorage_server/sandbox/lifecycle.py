@@ -1,13 +1,14 @@
 """Finding leases and execs, and the steps of their state machines, inside a transaction."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from sqlalchemy import Executable, bindparam
-from sqlmodel import Session, col, or_, select
+from sqlalchemy import bindparam
+from sqlmodel import Session, col, func, or_, select
 
 from moorage_server.db.database import notify
 from moorage_server.db.plain import Plain
+from moorage_server.db.prepared import Prepared
 from moorage_server.db.scope import reachable
 from moorage_server.db.tables.sandbox import CommitState, ExecEnd, ExecRow, ExecState, LeaseRow, LeaseState
 from moorage_server.db.tables.workspace import WorkspaceRow
@@ -24,11 +25,12 @@ HAS_MACHINE = col(LeaseRow.machine_id) > ""  # unlike IS NOT NULL, this makes SQ
 IN_USE = col(LeaseRow.state).in_(ACTIVE) | HAS_MACHINE
 LEASES, EXECS = Plain(LeaseRow), Plain(ExecRow)
 
-# Built once, because every command runs them.
-_HEAD = select(WorkspaceRow.head).where(WorkspaceRow.id == bindparam("workspace"))
-_UNFINISHED = select(ExecRow).where(
-    ExecRow.sandbox_id == bindparam("sandbox"), or_(*(ExecRow.state == state for state in UNFINISHED))
+_HEAD = Prepared(select(WorkspaceRow.head).where(WorkspaceRow.id == bindparam("workspace")))
+_IS_UNFINISHED = (col(ExecRow.sandbox_id) == bindparam("sandbox")) & or_(
+    *(ExecRow.state == state for state in UNFINISHED)
 )
+_UNFINISHED = Prepared(EXECS.select.where(_IS_UNFINISHED))
+_COUNT_UNFINISHED = Prepared(select(func.count()).where(_IS_UNFINISHED))
 
 
 def lease_topic(sandbox_id: str) -> str:
@@ -46,37 +48,41 @@ def exec_topic(sandbox_id: str, exec_id: str) -> str:
 
 
 @functools.lru_cache(1024)
-def _sandbox_query(caller: Caller, *, lock: bool, plain: bool) -> Executable:
+def _sandbox_query(caller: Caller, *, lock: bool) -> Prepared:
     named = or_(LeaseRow.sandbox_id == bindparam("name"), LeaseRow.active_key == bindparam("name"))
-    query = (LEASES.select if plain else select(LeaseRow)).where(reachable(caller, LeaseRow), named)
-    return query.with_for_update() if lock else query
+    query = LEASES.select.where(reachable(caller, LeaseRow), named)
+    return Prepared(query.with_for_update() if lock else query)
 
 
-def find_sandbox(
-    session: Session, caller: Caller, id_or_name: str, *, lock: bool = False, plain: bool = False
-) -> LeaseRow:
+def find_sandbox(session: Session, caller: Caller, id_or_name: str, *, lock: bool = False) -> LeaseRow:
+    """A plain row."""
     check_chosen_id("sandbox_id", id_or_name)
-    query = _sandbox_query(caller, lock=lock, plain=plain)
-    lease: LeaseRow | None = (
-        LEASES.first(session, query, name=id_or_name)
-        if plain
-        else session.scalar(query, {"name": id_or_name})
-    )
-    if lease is None:
+    if (lease := LEASES.first(session, _sandbox_query(caller, lock=lock), name=id_or_name)) is None:
         raise NotFound("SANDBOX_NOT_FOUND", f"there is no sandbox {id_or_name!r}")
     return lease
 
 
 def find_exec(session: Session, sandbox_id: str, exec_id: str) -> ExecRow:
-    record = session.get(ExecRow, (sandbox_id, check_chosen_id("exec_id", exec_id)))
-    if record is None:
+    """A plain row."""
+    if (record := EXECS.get(session, sandbox_id, check_chosen_id("exec_id", exec_id))) is None:
         raise NotFound("EXEC_NOT_FOUND", f"sandbox {sandbox_id} has no exec {exec_id!r}")
     return record
 
 
+def count_unfinished(session: Session, sandbox_id: str) -> int:
+    return int(_COUNT_UNFINISHED.scalar(session, sandbox=sandbox_id))
+
+
 def unfinished_execs(session: Session, sandbox_id: str) -> Sequence[ExecRow]:
-    """Execs change only under their lease's row lock, so the holder of that lock may write these."""
-    return sorted(session.scalars(_UNFINISHED, {"sandbox": sandbox_id}), key=lambda record: record.number)
+    """Plain rows, oldest first."""
+    return sorted(EXECS.all(session, _UNFINISHED, sandbox=sandbox_id), key=lambda record: record.number)
+
+
+def changing_unfinished(session: Session, sandbox_id: str) -> Iterator[ExecRow]:
+    """Each is written back when the loop moves on. Execs change only under their lease's row lock."""
+    for record in unfinished_execs(session, sandbox_id):
+        with EXECS.changing(session, record):
+            yield record
 
 
 def check_active(lease: LeaseRow) -> None:
@@ -120,13 +126,13 @@ def bind(session: Session, lease: LeaseRow, record: ExecRow, revision: int, now:
 
 
 def bind_queued(session: Session, lease: LeaseRow, now: float) -> None:
-    for record in unfinished_execs(session, lease.sandbox_id):
+    for record in changing_unfinished(session, lease.sandbox_id):
         if record.state == ExecState.QUEUED:
             bind(session, lease, record, head_of(session, lease), now)
 
 
 def head_of(session: Session, lease: LeaseRow) -> int:
-    return session.connection().execute(_HEAD, {"workspace": lease.workspace_id}).scalar_one()
+    return int(_HEAD.scalar(session, workspace=lease.workspace_id))
 
 
 def add_detail(record: ExecRow, detail: str) -> None:
@@ -157,5 +163,5 @@ def cancel(session: Session, record: ExecRow, now: float, detail: str = "") -> N
 def vacate(session: Session, lease: LeaseRow, state: LeaseState, reason: str, now: float) -> None:
     """Give up the machine: cancel the commands, and leave the commit and the stop to the driver."""
     move(session, lease, state, reason, now)
-    for record in unfinished_execs(session, lease.sandbox_id):
+    for record in changing_unfinished(session, lease.sandbox_id):
         cancel(session, record, now, f"its sandbox was stopped ({reason.lower().replace('_', ' ')})")

@@ -6,9 +6,10 @@ from collections.abc import AsyncGenerator, Sequence
 from dataclasses import dataclass
 
 from sqlalchemy import bindparam
-from sqlmodel import Session, col, select
+from sqlmodel import Session, col
 
 from moorage_server.db.database import Database
+from moorage_server.db.prepared import Prepared
 from moorage_server.db.tables.sandbox import ExecRow, ExecState, OutputRow
 from moorage_server.errors import OutOfRange, Unavailable
 from moorage_server.sandbox import link, segments
@@ -18,12 +19,11 @@ from moorage_server.tasks import owned
 from moorage_server.workspace.store import Store
 
 _MAX_CHUNKS = 20_000  # so that output which switches streams at every byte still fits a message
-_NEXT_SEGMENTS = (
-    select(OutputRow)
-    .where(
-        OutputRow.sandbox_id == bindparam("sandbox"),
-        OutputRow.exec_id == bindparam("exec"),
-        OutputRow.end_offset > bindparam("after"),
+_NEXT_SEGMENTS = Prepared(
+    segments.ROWS.select.where(
+        col(OutputRow.sandbox_id) == bindparam("sandbox"),
+        col(OutputRow.exec_id) == bindparam("exec"),
+        col(OutputRow.end_offset) > bindparam("after"),
     )
     .order_by(col(OutputRow.end_offset))
     .limit(16)
@@ -142,7 +142,7 @@ class Outputs:
             if offset >= row.output_stored_to:
                 return row, []
             place = {"sandbox": record.sandbox_id, "exec": record.id, "after": offset}
-            if not (rows := session.scalars(_NEXT_SEGMENTS, place).all()):
+            if not (rows := segments.ROWS.all(session, _NEXT_SEGMENTS, **place)):
                 find_exec(session, record.sandbox_id, record.id)  # it may have been deleted since
             return row, rows
 

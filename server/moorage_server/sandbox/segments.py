@@ -13,7 +13,7 @@ from moorage_server.errors import DataLoss
 from moorage_server.sandbox.link import Chunk
 from moorage_server.workspace.store import Store
 
-_SEGMENTS = Plain(OutputRow)
+ROWS = Plain(OutputRow)
 INLINE_BYTES = 64 * 1024
 _FORMAT = b"\x01"  # then one zstd frame, of a MessagePack list of [offset, stream, bytes]
 
@@ -61,9 +61,9 @@ def append(session: Session, record: ExecRow, chunks: Sequence[Chunk], key: str 
     if fresh := from_offset(chunks, record.output_stored_to):
         record.output_stored_to = fresh[-1].end
         record.output_kept += size_of(fresh)
-        _SEGMENTS.add(
+        ROWS.add(
             session,
-            _SEGMENTS.new(
+            ROWS.new(
                 sandbox_id=record.sandbox_id,
                 exec_id=record.id,
                 end_offset=record.output_stored_to,

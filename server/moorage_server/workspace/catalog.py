@@ -7,6 +7,8 @@ import msgspec
 from sqlalchemy import bindparam
 from sqlmodel import Session, col, select
 
+from moorage_server.db.plain import Plain
+from moorage_server.db.prepared import Prepared
 from moorage_server.db.tables.workspace import RevisionRow, SnapshotRow, WorkspaceRow
 from moorage_server.errors import NotFound, OutOfRange
 from moorage_server.workspace.formats import Family, Place
@@ -16,17 +18,19 @@ from moorage_server.workspace.tasks import batched
 CONFLICT = "conflict"
 FORK = "fork"
 SYNC = "sync"
-# Every call runs them, and building them costs more than running them.
-_NAMED = select(WorkspaceRow).where(
-    WorkspaceRow.tenant == bindparam("tenant"),
-    WorkspaceRow.hidden == bindparam("hidden"),
-    WorkspaceRow.live_name == bindparam("name"),
+WORKSPACES, REVISIONS = Plain(WorkspaceRow), Plain(RevisionRow)
+_NAMED = Prepared(
+    WORKSPACES.select.where(
+        col(WorkspaceRow.tenant) == bindparam("tenant"),
+        col(WorkspaceRow.hidden) == bindparam("hidden"),
+        col(WorkspaceRow.live_name) == bindparam("name"),
+    )
 )
-_BY_ID = select(WorkspaceRow).where(WorkspaceRow.id == bindparam("id"))
-# Postgres's weaker lock, which lets other tables' foreign keys be checked meanwhile.
-_LOCKED = _BY_ID.with_for_update(key_share=True).execution_options(populate_existing=True)
-_REVISION = select(RevisionRow).where(
-    RevisionRow.workspace_id == bindparam("id"), RevisionRow.number == bindparam("number")
+_LOCKED = (
+    select(WorkspaceRow)
+    .where(WorkspaceRow.id == bindparam("id"))
+    .with_for_update(key_share=True)  # Postgres's weaker lock, which lets foreign keys be checked meanwhile
+    .execution_options(populate_existing=True)
 )
 
 
@@ -57,14 +61,15 @@ def locked(session: Session, workspace_id: str) -> WorkspaceRow:
 
 
 def live(session: Session, workspace_id: str, *, lock: bool = False) -> WorkspaceRow:
-    row = locked(session, workspace_id) if lock else session.scalar(_BY_ID, {"id": workspace_id})
+    """Only a row that is locked may be changed: the others here are plain."""
+    row = locked(session, workspace_id) if lock else WORKSPACES.get(session, workspace_id)
     if row is None or row.deleted_at is not None:
         raise NotFound("WORKSPACE_NOT_FOUND", f"the workspace {workspace_id} was deleted, or never existed")
     return row
 
 
 def named(session: Session, tenant: str, name: str, *, hidden: bool = False) -> WorkspaceRow | None:
-    return session.exec(_NAMED, params={"tenant": tenant, "hidden": hidden, "name": name}).first()
+    return WORKSPACES.first(session, _NAMED, tenant=tenant, hidden=hidden, name=name)
 
 
 def place_of(row: WorkspaceRow) -> Place:
@@ -87,8 +92,10 @@ def readable(session: Session, row: WorkspaceRow, number: int | None) -> Revisio
 
 def revision_row(session: Session, row: WorkspaceRow, number: int) -> RevisionRow:
     if number == 0:
-        return RevisionRow(workspace_id=row.id, number=0, created_at=row.created_at)
-    return session.exec(_REVISION, params={"id": row.id, "number": number}).one()
+        return REVISIONS.new(workspace_id=row.id, number=0, created_at=row.created_at)
+    found = REVISIONS.get(session, row.id, number)
+    assert found is not None
+    return found
 
 
 def stretches(session: Session, row: WorkspaceRow, since: int, until: int) -> list[Stretch]:

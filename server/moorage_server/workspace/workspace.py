@@ -15,8 +15,10 @@ from moorage_server.errors import InvalidArgument
 from moorage_server.identity import check_name
 from moorage_server.workspace import catalog
 from moorage_server.workspace.core import Core
+from moorage_server.workspace.entries import Entry
 from moorage_server.workspace.formats import CHUNK_BYTES, Place
 from moorage_server.workspace.history import History, find_snapshot
+from moorage_server.workspace.index.draft import Draft
 from moorage_server.workspace.index.editor import Editor
 from moorage_server.workspace.index.tree import Edit, Tree
 from moorage_server.workspace.log import lifecycle, plans
@@ -94,6 +96,20 @@ class Workspace(History):
             return None
         await self._core.publisher.flush(self.id)
         return msgspec.convert(result, Committed)
+
+    async def recall_or_stat(self, request: Request | None, path: bytes) -> Committed | Entry:
+        """From one snapshot, so that a retry never reads a file that its twin has changed already."""
+
+        def look(session: Session) -> object:
+            if (result := recall(session, request)) is not None:
+                return result
+            head = catalog.readable(session, catalog.live(session, self.id), None)
+            return Draft(Tree(self._core.nodes(session), head.root)).find(path)
+
+        if isinstance(found := await self._core.database.read(look), Entry):
+            return found
+        await self._core.publisher.flush(self.id)
+        return msgspec.convert(found, Committed)
 
     async def write(
         self,

@@ -66,11 +66,12 @@ class Workspaces:
         return self._handle(await self._database.read(lambda s: _find(s, caller, name)), caller.principal)
 
     async def by_id(self, workspace_id: str) -> Workspace:
-        return await self._database.read(lambda session: self.found_in(session, workspace_id))
+        return await self._database.read(lambda session: self.found_in(session, workspace_id)[0])
 
-    def found_in(self, session: Session, workspace_id: str) -> Workspace:
-        """As `by_id`, in a transaction that is open already."""
-        return self._handle(catalog.live(session, workspace_id))
+    def found_in(self, session: Session, workspace_id: str) -> tuple[Workspace, int]:
+        """As `by_id`, in a transaction that is open already, and with the head."""
+        row = catalog.live(session, workspace_id)
+        return self._handle(row), row.head
 
     async def ensure(self, caller: Caller, name: str) -> Workspace:
         """The workspace of that name, created if absent and if the caller may write."""

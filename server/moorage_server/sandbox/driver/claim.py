@@ -6,18 +6,17 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from sqlalchemy import bindparam
-from sqlmodel import Session, col, select
+from sqlmodel import Session, col
 
 from moorage_server.db.database import Database
+from moorage_server.db.prepared import Prepared
 from moorage_server.db.tables.sandbox import LeaseRow
 from moorage_server.sandbox.lifecycle import LEASES
 from moorage_server.sandbox.link import StaleFence
 
 T = TypeVar("T")
-_IS_NAMED = col(LeaseRow.sandbox_id) == bindparam("sandbox")
-_READ = LEASES.select.where(_IS_NAMED)
-_LOCK = select(LeaseRow).where(_IS_NAMED).with_for_update()
-_LOCK_PLAIN = _READ.with_for_update()
+_NAMED = LEASES.select.where(col(LeaseRow.sandbox_id) == bindparam("sandbox"))
+_READ, _LOCK = Prepared(_NAMED), Prepared(_NAMED.with_for_update())
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,13 +31,9 @@ class Claim:
     def look(self, session: Session) -> LeaseRow:
         return self._held(LEASES.first(session, _READ, sandbox=self.sandbox_id))
 
-    def check(self, session: Session) -> LeaseRow:
-        return self._held(session.scalar(_LOCK, {"sandbox": self.sandbox_id}))
-
     @contextlib.contextmanager
     def changing(self, session: Session) -> Iterator[LeaseRow]:
-        """As `check`, with a plain row."""
-        lease = self._held(LEASES.first(session, _LOCK_PLAIN, sandbox=self.sandbox_id))
+        lease = self._held(LEASES.first(session, _LOCK, sandbox=self.sandbox_id))
         with LEASES.changing(session, lease):
             yield lease
 
@@ -51,4 +46,8 @@ class Claim:
         return await self.database.read(lambda session: work(session, self.look(session)))
 
     async def write(self, work: Callable[[Session, LeaseRow], T]) -> T:
-        return await self.database.write(lambda session: work(session, self.check(session)))
+        def transact(session: Session) -> T:
+            with self.changing(session) as lease:
+                return work(session, lease)
+
+        return await self.database.write(transact)

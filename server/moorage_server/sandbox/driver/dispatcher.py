@@ -11,7 +11,7 @@ from moorage_server.db.tables.sandbox import CommitState, ExecEnd, ExecRow, Leas
 from moorage_server.errors import Failure
 from moorage_server.sandbox import lifecycle, link
 from moorage_server.sandbox.driver.keeper import Keeper
-from moorage_server.sandbox.driver.results import running_record
+from moorage_server.sandbox.driver.results import changing_running
 from moorage_server.sandbox.driver.state import Supervision
 
 _POLL_SECONDS = 30.0  # for a notification that was lost with the answer to a commit
@@ -100,7 +100,7 @@ class Dispatcher:
         """The guest was claimed before its execs were listed, so no earlier driver can still send this one."""
 
         def finish(session: Session, lease: LeaseRow) -> None:
-            if row := running_record(session, lease, record.id):
+            for row in changing_running(session, lease, record.id):
                 row.end = end
                 detail = why and f"it did not run, because the working copy is out of date: {why}"
                 lifecycle.finish(session, row, CommitState.COMMITTED, self._shared.services.clock(), detail)
@@ -123,7 +123,7 @@ class Dispatcher:
 
     def _close_terminals(self, session: Session, lease: LeaseRow) -> None:
         shared = self._shared
-        for record in lifecycle.unfinished_execs(session, lease.sandbox_id):
+        for record in lifecycle.changing_unfinished(session, lease.sandbox_id):
             if record.machine_id:
                 lifecycle.cancel(session, record, shared.services.clock(), "its sandbox was resized")
 

@@ -99,9 +99,9 @@ class Driver:
     def _read_brief(self, session: Session, lease: LeaseRow) -> "_Brief | None":
         if endings.is_condemned(lease):
             return None
-        workspace = self._services.workspaces.found_in(session, lease.workspace_id)
+        workspace, head = self._services.workspaces.found_in(session, lease.workspace_id)
         has_room = self._is_warm or lease.machine_ready or self._services.has_room(session)
-        return _Brief(lease, workspace, lifecycle.head_of(session, lease), has_room)
+        return _Brief(lease, workspace, head, has_room)
 
     async def _drive(self) -> Ending:
         if (brief := await self._claim.read(self._read_brief)) is None:
@@ -162,7 +162,7 @@ class Driver:
         lease.machines_started += 1
         lease.unenforced_limits, lease.oldest_base = unenforced, base
         lifecycle.bind_queued(session, lease, self._services.clock())
-        notify(session, lifecycle.lease_topic(lease.sandbox_id))
+        notify(session, lifecycle.lease_topic(lease.sandbox_id), news=lease)
 
     async def _until_unwanted(self) -> None:
         await asyncio.sleep(_QUICK_START_SECONDS)

@@ -37,7 +37,7 @@ def condemn(session: Session, lease: LeaseRow, ending: Ending, now: float) -> No
     failed_to_start = bool(ending.reason) and not lease.machine_ready
     record_ends(session, lease, ending.ended)
     waiting = False
-    for record in lifecycle.unfinished_execs(session, lease.sandbox_id):
+    for record in lifecycle.changing_unfinished(session, lease.sandbox_id):
         if record.machine_id:
             detail = ending.detail
             if record.end is None:

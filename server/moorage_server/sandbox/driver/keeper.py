@@ -160,14 +160,13 @@ class Keeper:
         shared = self._shared
         revision = max(self._revision, self.files.base)
 
-        def finish(session: Session) -> None:
-            with shared.claim.changing(session) as lease:
-                lease.oldest_base = self.files.base
-                for report in ended:
-                    results.finish_ended(session, lease, report, revision, rejection, shared.services.clock())
+        def finish(session: Session, lease: LeaseRow) -> None:
+            lease.oldest_base = self.files.base
+            for report in ended:
+                results.finish_ended(session, lease, report, revision, rejection, shared.services.clock())
 
         async with self._recorder.keeping_clear_of(exec_ids := {report.id for report in ended}):
-            await shared.claim.database.write(finish)
+            await shared.claim.write(finish)
             shared.finished |= exec_ids
         shared.sent -= exec_ids
         shared.active_at = time.monotonic()

@@ -14,7 +14,7 @@ from moorage_server.db.tables.sandbox import LeaseRow
 from moorage_server.errors import Failure
 from moorage_server.identity import new_id
 from moorage_server.sandbox import link, segments
-from moorage_server.sandbox.driver.results import running_record
+from moorage_server.sandbox.driver.results import changing_running
 from moorage_server.sandbox.driver.state import Supervision, is_store_failure
 
 
@@ -72,7 +72,7 @@ class Recorder:
         offset = report.released
         async with self._turn:
             self._turn_of = report.id
-            while offset < report.drainable and report.id not in shared.finished | self._finishing:
+            while offset < report.drainable and not self._is_over(report.id):
                 output = await shared.guest.read_output(
                     report.id, offset, max_bytes=min(report.drainable - offset, 2**20)
                 )
@@ -86,6 +86,9 @@ class Recorder:
                 await shared.guest.release_output(report.id, min(offset, report.drainable))
                 shared.active_at = time.monotonic()
 
+    def _is_over(self, exec_id: str) -> bool:
+        return exec_id in self._shared.finished or exec_id in self._finishing
+
     async def _store(self, exec_id: str, chunks: Sequence[link.Chunk]) -> None:
         shared, key = self._shared, None
         if segments.size_of(chunks) > segments.INLINE_BYTES:
@@ -96,9 +99,10 @@ class Recorder:
     def _append(
         self, exec_id: str, chunks: Sequence[link.Chunk], key: str | None, session: Session, lease: LeaseRow
     ) -> None:
-        record = running_record(session, lease, exec_id)
-        if record is None:
+        kept = None
+        for record in changing_running(session, lease, exec_id):
+            segments.append(session, record, chunks, key)
+            if (kept := record.output_kept) > record.output_limit:
+                raise link.ProtocolViolation("more output than the limit")
+        if kept is None:
             raise link.ProtocolViolation("output of an exec that it does not run")
-        segments.append(session, record, chunks, key)
-        if record.output_kept > record.output_limit:
-            raise link.ProtocolViolation("more output than the limit")

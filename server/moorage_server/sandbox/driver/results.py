@@ -1,6 +1,6 @@
 """Writing what a guest reported into exec records, inside a transaction."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from sqlmodel import Session
 
@@ -15,15 +15,16 @@ from moorage_server.workspace.paths import quote_path
 MAX_CONFLICTS = 100
 
 
-def running_record(session: Session, lease: LeaseRow, exec_id: str) -> ExecRow | None:
-    """A guest may speak only of the unfinished execs that were bound to it."""
-    return _if_running(lease, session.get(ExecRow, (lease.sandbox_id, exec_id)))
+def changing_running(session: Session, lease: LeaseRow, *exec_ids: str) -> Iterator[ExecRow]:
+    """A guest may speak only of the unfinished execs that were bound to it, so others are left out.
 
-
-def _if_running(lease: LeaseRow, record: ExecRow | None) -> ExecRow | None:
-    if record and record.machine_id == lease.machine_id and record.state != ExecState.FINISHED:
-        return record
-    return None
+    Each is written back when the loop moves on.
+    """
+    for exec_id in exec_ids:
+        record = EXECS.get(session, lease.sandbox_id, exec_id)
+        if record and record.machine_id == lease.machine_id and record.state != ExecState.FINISHED:
+            with EXECS.changing(session, record):
+                yield record
 
 
 def limit_reached(lease: LeaseRow, end: str) -> str:
@@ -37,7 +38,7 @@ def limit_reached(lease: LeaseRow, end: str) -> str:
 def record_ends(session: Session, lease: LeaseRow, reports: Sequence[link.ExecReport]) -> None:
     """These processes have ended. Their changes may not be in the store yet."""
     for report in reports:
-        if record := running_record(session, lease, report.id):
+        for record in changing_running(session, lease, report.id):
             _record_end(session, lease, record, report)
 
 
@@ -50,13 +51,12 @@ def finish_ended(
     now: float,
 ) -> None:
     """Its changes are in `revision`, unless they were rejected."""
-    if record := _if_running(lease, EXECS.get(session, lease.sandbox_id, report.id)):
-        with EXECS.changing(session, record):
-            _record_end(session, lease, record, report)
-            record.revision = revision
-            rejected = rejection or record.commit_state == CommitState.REJECTED
-            state = CommitState.REJECTED if rejected else CommitState.COMMITTED
-            lifecycle.finish(session, record, state, now, rejection.message if rejection else "")
+    for record in changing_running(session, lease, report.id):
+        _record_end(session, lease, record, report)
+        record.revision = revision
+        rejected = rejection or record.commit_state == CommitState.REJECTED
+        state = CommitState.REJECTED if rejected else CommitState.COMMITTED
+        lifecycle.finish(session, record, state, now, rejection.message if rejection else "")
 
 
 def _record_end(session: Session, lease: LeaseRow, record: ExecRow, report: link.ExecReport) -> None:
@@ -86,14 +86,13 @@ def _record_end(session: Session, lease: LeaseRow, record: ExecRow, report: link
 def record_losers(session: Session, lease: LeaseRow, exec_ids: Sequence[str], commit: Commit) -> None:
     """Tell every exec that was running: a guest cannot know which of them wrote a path."""
     conflicts = [(conflict.path.hex(), conflict.revision) for conflict in commit.conflicts[:MAX_CONFLICTS]]
-    for exec_id in exec_ids:
-        if record := running_record(session, lease, exec_id):
-            record.conflicts = [*record.conflicts, *conflicts][:MAX_CONFLICTS]
-            if commit.refused and record.commit_state != CommitState.REJECTED:
-                record.commit_state = CommitState.REJECTED
-                others = f" and {len(commit.refused) - 1} more" if len(commit.refused) > 1 else ""
-                lifecycle.add_detail(
-                    record,
-                    f"{quote_path(commit.refused[0])}{others} could not be kept: "
-                    "the path is too long, or outside what this sandbox may write",
-                )
+    for record in changing_running(session, lease, *exec_ids):
+        record.conflicts = [*record.conflicts, *conflicts][:MAX_CONFLICTS]
+        if commit.refused and record.commit_state != CommitState.REJECTED:
+            record.commit_state = CommitState.REJECTED
+            others = f" and {len(commit.refused) - 1} more" if len(commit.refused) > 1 else ""
+            lifecycle.add_detail(
+                record,
+                f"{quote_path(commit.refused[0])}{others} could not be kept: "
+                "the path is too long, or outside what this sandbox may write",
+            )

@@ -45,11 +45,9 @@ class Editor:
         request = Request.of(workspace.tenant, request_id, "edit", workspace.id, path, replacement)
         async with self._turns.setdefault((workspace.id, path), asyncio.Lock()):
             for _ in range(_ATTEMPTS):
-                # The head comes first: a retry must not read a file that its twin has edited already.
-                revision = await workspace.head()
-                if committed := await workspace.recall(request):
-                    return Edited(committed, committed.note)
-                entry = await workspace.stat(path, revision=revision)
+                entry = await workspace.recall_or_stat(request, path)
+                if isinstance(entry, Committed):
+                    return Edited(entry, entry.note)
                 edited, count = await self._apply(workspace, entry, replacement)
                 try:
                     committed = await workspace.write(

@@ -6,7 +6,7 @@ Each function is the body of a transaction, and leaves a new descriptor in the o
 from sqlmodel import Session, func, select
 
 from moorage_server.db.database import notify
-from moorage_server.db.dialects import insert, lock
+from moorage_server.db.dialects import lock, upsert
 from moorage_server.db.requests import Request
 from moorage_server.db.tables.workspace import FamilyRow, MirrorRow, SnapshotRow, WorkspaceRow
 from moorage_server.errors import AlreadyExists, ResourceExhausted
@@ -87,9 +87,8 @@ def add_snapshot(session: Session, row: WorkspaceRow, snapshot: SnapshotRow, req
 
 def hand_over_mirror(session: Session, row: WorkspaceRow) -> None:
     """The directory may still hold the files of a deleted workspace of this name."""
-    fresh = {"workspace_id": row.id, "revision": 0, "policy": ""}
-    statement = insert(session, MirrorRow).values(tenant=row.tenant, name=row.name, **fresh)
-    session.exec(statement.on_conflict_do_update(index_elements=["tenant", "name"], set_=fresh))
+    fresh = {"tenant": row.tenant, "name": row.name, "workspace_id": row.id, "revision": 0, "policy": ""}
+    upsert(session, MirrorRow, [fresh])
 
 
 def _add(

@@ -10,6 +10,7 @@ from sqlmodel import Session, col, delete, func, select, update
 
 from moorage_server.clock import Clock
 from moorage_server.db.database import Database, notify
+from moorage_server.db.prepared import Prepared
 from moorage_server.db.requests import Request
 from moorage_server.db.tables.workspace import MirrorRow, OutboxRow, RevisionRow, SnapshotRow, WorkspaceRow
 from moorage_server.errors import Unavailable
@@ -17,22 +18,21 @@ from moorage_server.workspace import catalog
 from moorage_server.workspace.formats import FORMAT, Descriptor, StoredSnapshot, descriptor_key
 from moorage_server.workspace.log.binding import AHEAD, Binding
 from moorage_server.workspace.store import Store
-from moorage_server.workspace.tasks import Locks, batched, for_each
+from moorage_server.workspace.tasks import Locks, for_each
 
 MIRROR_TOPIC = "mirror"
 
-# Built once, because every commit runs them.
 _OWN = col(OutboxRow.workspace_id) == bindparam("workspace")
-_OUTBOX = select(OutboxRow.key, OutboxRow.data, OutboxRow.revision, OutboxRow.version).where(_OWN)
+_OUTBOX = Prepared(select(OutboxRow.key, OutboxRow.data, OutboxRow.revision, OutboxRow.version).where(_OWN))
 _WAITING = select(OutboxRow.workspace_id, OutboxRow.key)
-_DISCARD = delete(OutboxRow).where(_OWN, col(OutboxRow.key).in_(bindparam("keys", expanding=True)))
-_ADVANCE = (
+_DISCARD = Prepared(delete(OutboxRow).where(_OWN, col(OutboxRow.key) == bindparam("published")))
+_ADVANCE = Prepared(
     update(WorkspaceRow)
     .where(col(WorkspaceRow.id) == bindparam("workspace"), col(WorkspaceRow.head) < bindparam("revision"))
     .values(head=bindparam("revision"))
     .returning(col(WorkspaceRow.tenant), col(WorkspaceRow.name), col(WorkspaceRow.hidden))
 )
-_FALL_BEHIND = (
+_FALL_BEHIND = Prepared(
     update(MirrorRow)
     .where(col(MirrorRow.tenant) == bindparam("owner"), col(MirrorRow.name) == bindparam("directory"))
     .values(behind_since=func.coalesce(MirrorRow.behind_since, bindparam("now")))
@@ -89,22 +89,21 @@ class Publisher:
             raise self._binding.refuse(AHEAD)
 
     def _acknowledge(self, session: Session, workspace_id: str, outbox: Sequence[Outgoing]) -> None:
-        connection, own = session.connection(), {"workspace": workspace_id}
         head = max(item.revision for item in outbox)
-        if (moved := connection.execute(_ADVANCE, own | {"revision": head}).first()) is not None:
+        for tenant, name, hidden in _ADVANCE(session, workspace=workspace_id, revision=head):
             notify(session, catalog.topic(workspace_id))
-            if not moved.hidden:
-                wake_mirror(session, moved.tenant, moved.name, self._clock())
-        for keys in batched((item.key for item in outbox), 1000):
-            connection.execute(_DISCARD, own | {"keys": keys})
+            if not hidden:
+                wake_mirror(session, tenant, name, self._clock())
+        for item in outbox:
+            _DISCARD(session, workspace=workspace_id, published=item.key)
 
 
 def read_outbox(session: Session, workspace_id: str) -> list[Outgoing]:
-    return [Outgoing(*row) for row in session.connection().execute(_OUTBOX, {"workspace": workspace_id})]
+    return [Outgoing(*row) for row in _OUTBOX(session, workspace=workspace_id)]
 
 
 def wake_mirror(session: Session, tenant: str, name: str, now: float) -> None:
-    session.connection().execute(_FALL_BEHIND, {"owner": tenant, "directory": name, "now": now})
+    _FALL_BEHIND(session, owner=tenant, directory=name, now=now)
     notify(session, MIRROR_TOPIC)
 
 

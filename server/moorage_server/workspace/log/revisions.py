@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
-from sqlalchemy import insert
 from sqlmodel import Session
 
+from moorage_server.db.plain import Plain
 from moorage_server.db.requests import Request
 from moorage_server.db.tables.workspace import OutboxRow, RevisionRow, WorkspaceRow
-from moorage_server.workspace.catalog import CONFLICT, SYNC, place_of
+from moorage_server.workspace.catalog import CONFLICT, REVISIONS, SYNC, place_of
 from moorage_server.workspace.entries import Entry, Kind
 from moorage_server.workspace.formats import Record, seal, store_entry
 from moorage_server.workspace.index.merge import is_noise
@@ -20,7 +20,7 @@ from moorage_server.workspace.index.nodes import Node, save_nodes
 from moorage_server.workspace.index.tree import Tree
 from moorage_server.workspace.model import Author, Change, ChangeKind
 
-_ADD_REVISION, _ADD_OUTGOING = insert(RevisionRow), insert(OutboxRow)
+_OUTBOX = Plain(OutboxRow)
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,19 +97,16 @@ class Batch:
         """Hold the lock on `row`, whose tip must still be the one that this was built on."""
         assert row.tip == self.tip.number and self.records[-1][0].operation != CONFLICT
         save_nodes(session, row.family_id, self._encoded)
-        revisions = [revision_values(*parts) for parts in self.records]
-        outbox = [
-            {
-                "workspace_id": row.id,
-                "key": place_of(row).record_key(record.revision),
-                "data": data,
-                "revision": record.revision,
-                "request_id": request.id if request else "",
-            }
-            for record, data, _ in self.records
-        ]
-        session.connection().execute(_ADD_REVISION, revisions)
-        session.connection().execute(_ADD_OUTGOING, outbox)
+        for record, data, root in self.records:
+            REVISIONS.add(session, REVISIONS.new(**revision_values(record, data, root)))
+            outgoing = _OUTBOX.new(
+                workspace_id=row.id,
+                key=place_of(row).record_key(record.revision),
+                data=data,
+                revision=record.revision,
+                request_id=request.id if request else "",
+            )
+            _OUTBOX.add(session, outgoing)
         row.tip = self.number
 
 

@@ -3,9 +3,13 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import Executable, Row, bindparam, insert, select, update
+import msgspec
+from sqlalchemy import Executable, Row, bindparam, select, update
 from sqlmodel import Session, col
 
+from moorage_server.db.dialects import is_postgres
+from moorage_server.db.plain import Plain
+from moorage_server.db.prepared import Prepared
 from moorage_server.db.tables.workspace import BlobRow, FamilyRow, PackRow
 from moorage_server.errors import Unavailable
 from moorage_server.workspace.storage.packs import Pack, Slot, begun_at, split_hashes
@@ -23,17 +27,22 @@ _STATES = select(BlobRow).where(*_CHOSEN)
 _REUSABLE = select(col(BlobRow.sha256)).where(
     *_CHOSEN, col(BlobRow.condemned_at).is_(None), col(BlobRow.damaged).is_(False)
 )
-_EPOCH = select(col(FamilyRow.epoch)).where(col(FamilyRow.id) == bindparam("family"))
-_SHARE = _EPOCH.add_columns(col(FamilyRow.orphans_before)).with_for_update(read=True)
-_ADD_PACK = insert(PackRow)
-# As text, which both databases take: SQLAlchemy would spend more on each row than they do.
-_ADD_BLOB = """
-    INSERT INTO blob (sha256, start, length, size, chunks, family_id, pack_id, damaged)
-    VALUES (?, ?, ?, ?, ?, ?, ?, false)
+_FAMILY = select(col(FamilyRow.epoch), col(FamilyRow.orphans_before)).where(
+    col(FamilyRow.id) == bindparam("family")
+)
+_EPOCH, _SHARE = Prepared(_FAMILY), Prepared(_FAMILY.with_for_update(read=True))
+_PACKS = Plain(PackRow)
+# As text: SQLAlchemy would spend more on each row than the databases do.
+_ADD_BLOBS = """
+    INSERT INTO blob (sha256, start, length, size, chunks, family_id, pack_id, damaged) {}
     ON CONFLICT (sha256, family_id) DO UPDATE SET
     pack_id = excluded.pack_id, start = excluded.start, length = excluded.length,
     condemned_at = NULL, damaged = false
 """
+_BY_ROW = _ADD_BLOBS.format("VALUES (?, ?, ?, ?, ?, ?, ?, false)")
+_BY_COLUMN = _ADD_BLOBS.format(
+    "SELECT *, %s, %s, false FROM unnest(%b::bytea[], %b::bigint[], %b::bigint[], %b::bigint[], %b::bytea[])"
+)
 _REPRIEVE = update(BlobRow).where(*_CHOSEN, col(BlobRow.condemned_at).is_not(None)).values(condemned_at=None)
 
 
@@ -52,7 +61,7 @@ def locate(session: Session, family_id: str, hashes: Iterable[bytes]) -> dict[by
 
 def reusable(session: Session, family_id: str, hashes: Iterable[bytes]) -> tuple[int, set[bytes]]:
     """The family's epoch, and those of the hashes that need no upload."""
-    epoch = session.connection().execute(_EPOCH, {"family": family_id}).scalar_one()
+    epoch = _EPOCH.scalar(session, family=family_id)
     return epoch, {row[0] for row in _rows(session, _REUSABLE, family_id, hashes)}
 
 
@@ -61,12 +70,12 @@ def hold_family(session: Session, family_id: str, pack: Pack | None, now: float)
 
     Commits do not keep each other out.
     """
-    epoch, orphans_before = session.connection().execute(_SHARE, {"family": family_id}).one()
+    [(epoch, orphans_before)] = _SHARE(session, family=family_id)
     if pack is not None:
         if (begun_at(pack.id) or 0) < orphans_before:
             raise collected()
         row = {"id": pack.id, "family_id": family_id, "size": pack.size, "blobs": len(pack.slots)}
-        session.connection().execute(_ADD_PACK, row | {"created_at": now})
+        _PACKS.add(session, _PACKS.new(**row, created_at=now))
     return int(epoch)
 
 
@@ -74,10 +83,13 @@ def add_pack(session: Session, family_id: str, pack: Pack | None, now: float) ->
     """As `hold_family`, and point the pack's blobs at it. A condemned or damaged copy is forgotten."""
     epoch = hold_family(session, family_id, pack, now)
     if pack is not None:
-        connection = session.connection()
-        statement = _ADD_BLOB if connection.dialect.paramstyle == "qmark" else _ADD_BLOB.replace("?", "%s")
-        rows = [(s.sha256, s.start, s.length, s.size, s.chunks, family_id, pack.id) for s in pack.slots]
-        connection.exec_driver_sql(statement, sorted(rows))  # in one order, so that writers do not deadlock
+        rows = sorted(map(msgspec.structs.astuple, pack.slots))  # so that writers do not deadlock
+        if is_postgres(session):
+            session.connection().exec_driver_sql(
+                _BY_COLUMN, (family_id, pack.id, *map(list, zip(*rows, strict=True)))
+            )
+        else:
+            session.connection().exec_driver_sql(_BY_ROW, [(*row, family_id, pack.id) for row in rows])
     return epoch
 
 
