@@ -72,6 +72,17 @@ async def test_a_directory_under_usr_can_be_hidden(new_box):
     assert await box.sh("ls -A /usr/share; ! ls /srv") == ""
 
 
+async def test_the_hosts_etc_shows_only_what_programs_need_and_cannot_be_changed(new_box):
+    assert list(Path("/etc/ld.so.conf.d").iterdir())
+    box = await new_box({"hidden_paths": ["/etc/ld.so.conf.d"]})
+    assert await box.sh("cat /etc/ld.so.conf") == Path("/etc/ld.so.conf").read_text()
+    assert await box.sh("ls -A /etc/ld.so.conf.d; ! ls /etc/shadow && ! ls /host-etc") == ""
+    mounts = [line.split() for line in (await box.sh("cat /proc/mounts")).splitlines()]
+    options = {place: flags.split(",") for _, place, _, flags, *_ in mounts if place.startswith("/etc/")}
+    assert "/etc/alternatives" in options
+    assert all({"ro", "nosuid", "nodev"} <= set(flags) for flags in options.values())
+
+
 @pytest.mark.parametrize(
     "place",
     [{"home": "/usr/share"}, {"store": "file:///usr/share"}, {"database": "sqlite:////usr/share/moorage.db"}],

@@ -36,7 +36,10 @@ def main(boot: int) -> None:
         configuration = codec.decode(stream.read())
     harden_process()
     volume = mounts.enter(
-        configuration["memory_volume_mb"], configuration["read_only"], configuration["writable"]
+        configuration["memory_volume_mb"],
+        configuration["read_only"],
+        configuration["writable"],
+        configuration["borrowed"],
     )
     privileges.drop()
     seccomp.install(processes.MARK_KEY)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from stat import S_ISDIR, S_ISLNK
 
 from moorage_server.guest import linux, protocol
 from moorage_server.guest.errors import Ignoring
@@ -11,6 +12,8 @@ from moorage_server.guest.linux import MS_BIND, MS_NODEV, MS_NOEXEC, MS_NOSUID, 
 # The provider mounts the template at ROOT and, if the volume is on disk, that at VOLUME.
 ROOT = b"/machine"
 VOLUME = b"/volume"
+# Where the host's /etc is, read-only, until the guest has taken the entries that the template borrows.
+HOST_ETC = b"/host-etc"
 
 _PLACES = {
     b"/home": protocol.HOME.encode(),
@@ -22,7 +25,9 @@ _MNT_DETACH = 2
 _BYTES_PER_INODE = 5120
 
 
-def enter(memory_volume_mb: int | None, read_only: list[bytes], writable: bytes | None) -> int:
+def enter(
+    memory_volume_mb: int | None, read_only: list[bytes], writable: bytes | None, borrowed: list[bytes]
+) -> int:
     """Return the guest's own view of the volume: writable throughout, and reachable by no path.
 
     `writable` is the directory of the workspace that commands may change: empty for all, None for none.
@@ -30,6 +35,8 @@ def enter(memory_volume_mb: int | None, read_only: list[bytes], writable: bytes 
     linux.call("unshare", linux.CLONE_NEWNS)
     _make_volume(memory_volume_mb)
     mount(ROOT, ROOT, MS_BIND | MS_REC)
+    for name in borrowed:
+        _borrow(HOST_ETC + name, ROOT + b"/etc" + name)
     for place in (b"/proc", b"/dev"):
         os.mkdir(ROOT + place)
         mount(place, ROOT + place, MS_BIND | MS_REC)
@@ -60,6 +67,20 @@ def fixed_directories(read_only: list[bytes], writable: bytes | None) -> list[by
             fixed.add(path)
             path = path.rpartition(b"/")[0]
     return sorted(fixed)
+
+
+def _borrow(source: bytes, target: bytes) -> None:
+    """The mount is read-only as its source is. Bubblewrap would read the whole table of mounts for each."""
+    mode = os.lstat(source).st_mode
+    os.makedirs(os.path.dirname(target), exist_ok=True)
+    if S_ISLNK(mode):
+        os.symlink(os.readlink(source), target)
+        return
+    if S_ISDIR(mode):
+        os.mkdir(target)
+    else:
+        os.close(os.open(target, os.O_CREAT, 0o644))
+    mount(source, target, MS_BIND | MS_REC)
 
 
 def _make_volume(memory_mb: int | None) -> None:

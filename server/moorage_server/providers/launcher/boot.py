@@ -63,6 +63,7 @@ class Boot:
                 "memory_volume_mb": record.disk_mb if record.scratch is None else None,
                 "read_only": plan["read_only"],
                 "writable": plan["writable"],
+                "borrowed": [os.fsencode(path.removeprefix("/etc")) for path in filesystem.borrowed],
                 "proxy": plan["proxy"],
                 "max_watches": plan["max_watches"],
                 "environment": filesystem.environment | plan["environment"],

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from moorage_server.errors import FailedPrecondition
 from moorage_server.guest import linux
-from moorage_server.guest.confine.mounts import ROOT, VOLUME
+from moorage_server.guest.confine.mounts import HOST_ETC, ROOT, VOLUME
 from moorage_server.guest.protocol import USER_ID
 from moorage_server.providers.launcher.account import Account
 from moorage_server.providers.launcher.interpreter import BUNDLE, SYSTEM_DIRECTORIES, Interpreter
@@ -74,10 +74,15 @@ class CommandLine:
             self._show(source, root + path)
         for path, content in filesystem.files.items():
             self._write(content, root + path)
-        shown = [Path(path) for path, source in filesystem.entries.items() if path == source]
-        for hidden in sorted({Path(path).resolve() for path in hidden_paths}, reverse=True):
-            if hidden.is_dir() and any(hidden.is_relative_to(path) for path in shown):
-                self.arguments += ["--tmpfs", f"{root}{hidden}", "--remount-ro", f"{root}{hidden}"]
+        if filesystem.borrowed:
+            self.arguments += ["--ro-bind", "/etc", HOST_ETC.decode()]
+        places = {path: root + path for path, source in filesystem.entries.items() if path == source}
+        places |= {path: HOST_ETC.decode() + path.removeprefix("/etc") for path in filesystem.borrowed}
+        for hidden in sorted(set(map(os.path.realpath, hidden_paths)), reverse=True):
+            for path, place in places.items():
+                if f"{hidden}/".startswith(f"{path}/") and os.path.isdir(hidden):
+                    covered = place + hidden.removeprefix(path)
+                    self.arguments += ["--tmpfs", covered, "--remount-ro", covered]
 
     def add_volume(self, source: str) -> None:
         self.arguments += ["--bind", source, VOLUME.decode()]

@@ -31,6 +31,8 @@ _MAX_COPIED_BYTES = 1 << 17
 class RootFilesystem:
     entries: dict[str, str] = field(default_factory=dict)
     """The host's path for each path in the sandbox."""
+    borrowed: list[str] = field(default_factory=list)
+    """Paths under the host's /etc, which the guest mounts in their own places."""
     files: dict[str, bytes] = field(default_factory=dict)
     environment: dict[str, str] = field(default_factory=dict)
 
@@ -56,11 +58,12 @@ def _is_small_public_file(path: str) -> bool:
 
 def _host() -> RootFilesystem:
     versioned = [name for name in os.listdir("/etc") if name.startswith(_HOST_ETC_BY_VERSION)]
-    paths = [
-        *(f"/{name}" for name in SYSTEM_DIRECTORIES),
-        *(f"/etc/{name}" for name in (*_HOST_ETC, *versioned)),
-    ]
-    return RootFilesystem({path: path for path in paths if os.path.lexists(path)})
+    etc = [path for name in (*_HOST_ETC, *versioned) if os.path.lexists(path := f"/etc/{name}")]
+    # The guest cannot follow a link that leads out of /etc.
+    linked = {parent for parent in set(map(os.path.dirname, etc)) if os.path.realpath(parent) != parent}
+    mounted = [path for name in SYSTEM_DIRECTORIES if os.path.lexists(path := f"/{name}")]
+    mounted += [path for path in etc if os.path.dirname(path) in linked]
+    return RootFilesystem({path: path for path in mounted}, [path for path in etc if path not in mounted])
 
 
 def _image(root: str, account: Account) -> RootFilesystem:
