@@ -11,7 +11,7 @@ import zstandard
 
 from moorage import Batch
 from tests.benchmarks.latency import first_output
-from tests.benchmarks.measure import Row, interleaved, kilobytes, seconds, timed
+from tests.benchmarks.measure import Row, growth_of, interleaved, seconds, timed
 from tests.benchmarks.rig import fresh_name, run, source_tar, unpack, wait_for_mirror
 
 GIT = "git init -q && git add -A && git -c user.name=A -c user.email=a@example.org commit -qm All"
@@ -84,7 +84,9 @@ def source_tree(rig):
             tree.git,
             tree.native_git,
         )
-        unpacked, native, restored, downloaded, committed, native_git = interleaved(3, *steps)
+        unpacked, native, restored, downloaded, committed, native_git = interleaved(
+            rig.rounds(3), *steps, warm_up=int(rig.scale == 1)
+        )
     work = f"Unpack {files:,} files ({21 * rig.scale} MB), S3 +20 ms"
     yield Row(work, unpacked, 2, "native and one upload", native)
     yield Row("`git init`, add and commit on them", committed, 1.6, "native", native_git)
@@ -97,12 +99,14 @@ def source_tree(rig):
 
 def install(rig):
     files = 30_000 * rig.scale
-    with rig.cloud(rig.far_endpoint) as (client, _):
-        tree = Tree(rig, client, files, 4000, "node_modules")
+    with rig.cloud(rig.far_endpoint) as (client, server):
+        tree, growth = Tree(rig, client, files, 4000, "node_modules"), growth_of(server.process.pid)
         steps = (tree.unpack, tree.native_unpack, tree.restore, tree.native_restore)
-        committed, uploaded, restored, downloaded = interleaved(3, *steps, warm_up=0)
+        committed, uploaded, restored, downloaded = interleaved(rig.rounds(3), *steps, warm_up=0)
+        grown = growth()
     yield Row(f"A {files:,}-file install, committed", committed, 3, "native and one upload", uploaded)
     yield Row("The same, restored", restored, 3, "one download", downloaded)
+    yield Row("The server's growth over both", [grown], 200 * rig.scale, unit="MB")
 
 
 def edit(rig):
@@ -168,10 +172,7 @@ def large_file(rig):
     with source.open("wb") as file:
         file.writelines(os.urandom(2**20) for _ in range(1024))
     with rig.cloud(rig.s3.endpoint) as (client, server):
-        pid = server.process.pid
-        Path(f"/proc/{pid}/clear_refs").write_text("5")  # resets its peak
-        resident = kilobytes(pid, "status", "VmRSS:")
-        ws = None
+        ws, growth = None, growth_of(server.process.pid)
 
         def upload():
             nonlocal ws
@@ -197,7 +198,7 @@ def large_file(rig):
             lambda: download(lambda path: bucket.get_file(key, str(path))),
             warm_up=0,
         )
-        growth = (kilobytes(pid, "status", "VmHWM:") - resident) / 1024
+        grown = growth()
     yield Row("1 GiB up through the API", up, 1 / 0.7, "s3fs", put)
     yield Row("1 GiB down through the API", down, 1 / 0.7, "s3fs", got)
-    yield Row("The server's growth meanwhile", [growth], 200, unit="MB")
+    yield Row("The server's growth meanwhile", [grown], 200, unit="MB")

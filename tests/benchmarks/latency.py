@@ -104,7 +104,10 @@ def many_clients(rig):
             calls.append(functools.partial(rig.loop.run(found(client, box.id)).run, "true"))
         peers = [rig.swerex] * 32
         ours, theirs = interleaved(
-            3, lambda: rig.loop.run(all_at_once(calls)), lambda: rig.loop.run(all_at_once(peers))
+            rig.rounds(5),
+            lambda: rig.loop.run(all_at_once(calls)),
+            lambda: rig.loop.run(all_at_once(peers)),
+            warm_up=int(rig.scale == 1),
         )
     yield Row("32 clients running `true`, per command", ours, 1, "SWE-ReX", theirs)
 

@@ -71,6 +71,13 @@ def kilobytes(pid, file, field):
     return int(line.split()[1])
 
 
+def growth_of(pid):
+    """Gives a function that tells, in MB, how far its peak memory has risen since this call."""
+    Path(f"/proc/{pid}/clear_refs").write_text("5")  # resets the peak
+    resident = kilobytes(pid, "status", "VmRSS:")
+    return lambda: (kilobytes(pid, "status", "VmHWM:") - resident) / 1024
+
+
 def cpu_seconds(pid):
     return (
         sum(int(task.read_text().split()[0]) for task in Path(f"/proc/{pid}/task").glob("*/schedstat")) / 1e9

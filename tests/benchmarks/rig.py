@@ -39,6 +39,10 @@ class Rig(contextlib.ExitStack):
         self.scratch = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="moorage-bench-")))
         self.loop = self.enter_context(asyncio.Runner())
 
+    def rounds(self, usual):
+        """For work that takes seconds at scale 1."""
+        return max(1, usual // self.scale)
+
     @functools.cached_property
     def embedded(self):
         home = self.scratch / "home"

@@ -94,6 +94,8 @@ class Service:
         return board.status()
 
     async def _op_start(self, channel: Channel, request: Message) -> Message:
+        for exec_id in request["forget"]:
+            self._execs.forget(exec_id)
         self._execs.start(request["id"], request["command"])
         return {}
 

@@ -15,7 +15,7 @@ from moorage_server.errors import AlreadyExists, FailedPrecondition, ResourceExh
 from moorage_server.identity import Caller, check_chosen_id, new_id
 from moorage_server.sandbox import lifecycle
 from moorage_server.sandbox.commands import Command, check_stdin
-from moorage_server.sandbox.lifecycle import EXECS, LEASES, UNFINISHED, find_exec, find_sandbox
+from moorage_server.sandbox.lifecycle import EXECS, LEASES, UNFINISHED, Outcome, find_exec, find_sandbox
 from moorage_server.sandbox.settings import SandboxSettings
 from moorage_server.workspace.model import Change, Page
 from moorage_server.workspace.workspaces import Workspaces
@@ -38,6 +38,11 @@ class Execs:
         self._clock = clock
 
     async def submit(
+        self, caller: Caller, sandbox_id: str, command: Command, *, exec_id: str = "", stdin: bytes = b""
+    ) -> ExecRow:
+        return (await self.run(caller, sandbox_id, command, exec_id=exec_id, stdin=stdin, wait=0)).record
+
+    async def run(
         self,
         caller: Caller,
         sandbox_id: str,
@@ -45,8 +50,8 @@ class Execs:
         *,
         exec_id: str = "",
         stdin: bytes = b"",
-        wait: float | None = 0,
-    ) -> ExecRow:
+        wait: float | None,
+    ) -> Outcome:
         """Record a command, wake the sandbox if it is idle, and `wait`. The same id again runs nothing."""
         exec_id = check_chosen_id("exec_id", exec_id) if exec_id else new_id("exec")
         check_stdin(stdin)
@@ -89,14 +94,14 @@ class Execs:
 
         record = await self._database.write(insert)
         if is_finished(record) or wait == 0:
-            return record
+            return Outcome(record)
         # A driver on this replica hands over the finished record, so that a short command costs no read.
         deadline = time.monotonic() + (wait or math.inf)
         with self._database.signals.watch(lifecycle.exec_topic(record.sandbox_id, record.id)) as changed:
             await changed.wait(min(wait or math.inf, _HANDOVER_SECONDS))
         if changed.news and changed.news[-1] is not None:
-            return cast(ExecRow, changed.news[-1])
-        return await self.wait(record, wait and max(deadline - time.monotonic(), 1e-3))
+            return cast(Outcome, changed.news[-1])
+        return Outcome(await self.wait(record, wait and max(deadline - time.monotonic(), 1e-3)))
 
     def _check_room(self, session: Session, lease: LeaseRow) -> None:
         limit = self._settings.max_unfinished_execs

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from sqlalchemy import bindparam
 from sqlmodel import Session, col, func, or_, select
@@ -14,6 +15,7 @@ from moorage_server.db.tables.sandbox import CommitState, ExecEnd, ExecRow, Exec
 from moorage_server.db.tables.workspace import WorkspaceRow
 from moorage_server.errors import FailedPrecondition, NotFound
 from moorage_server.identity import Caller, check_chosen_id
+from moorage_server.sandbox.link import Chunk
 
 ADMISSION_TOPIC = "admission"
 POOL_TOPIC = "warm"
@@ -31,6 +33,12 @@ _IS_UNFINISHED = (col(ExecRow.sandbox_id) == bindparam("sandbox")) & or_(
 )
 _UNFINISHED = Prepared(EXECS.select.where(_IS_UNFINISHED))
 _COUNT_UNFINISHED = Prepared(select(func.count()).where(_IS_UNFINISHED))
+
+
+class Outcome(NamedTuple):
+    record: ExecRow
+    output: Sequence[Chunk] | None = None
+    """All that a finished exec wrote, if that is at hand."""
 
 
 def lease_topic(sandbox_id: str) -> str:
@@ -140,14 +148,19 @@ def add_detail(record: ExecRow, detail: str) -> None:
 
 
 def finish(
-    session: Session, record: ExecRow, commit_state: CommitState, now: float, detail: str = ""
+    session: Session,
+    record: ExecRow,
+    commit_state: CommitState,
+    now: float,
+    detail: str = "",
+    output: Sequence[Chunk] | None = None,
 ) -> None:
     record.state, record.commit_state, record.finished_at = ExecState.FINISHED, commit_state, now
     add_detail(record, detail)
     record.revision = max(record.revision, record.base_revision)
     record.output_size = max(record.output_size, record.output_stored_to)
     record.stdin = b""
-    notify(session, exec_topic(record.sandbox_id, record.id), news=record)
+    notify(session, exec_topic(record.sandbox_id, record.id), news=Outcome(record, output))
 
 
 def cancel(session: Session, record: ExecRow, now: float, detail: str = "") -> None:

@@ -13,7 +13,7 @@ from moorage_server.db.prepared import Prepared
 from moorage_server.db.tables.sandbox import ExecRow, ExecState, OutputRow
 from moorage_server.errors import OutOfRange, Unavailable
 from moorage_server.sandbox import link, segments
-from moorage_server.sandbox.lifecycle import exec_topic, find_exec
+from moorage_server.sandbox.lifecycle import Outcome, exec_topic, find_exec
 from moorage_server.sandbox.machines import Machines
 from moorage_server.tasks import owned
 from moorage_server.workspace.store import Store
@@ -64,6 +64,15 @@ class Outputs:
                     if output.chunks or output.done:
                         break
         return output
+
+    async def opening(self, outcome: Outcome) -> Output:
+        """The first piece of a finished exec's output. For one that goes on, none."""
+        record, chunks = outcome
+        if record.state != ExecState.FINISHED:
+            return Output((), 0, record)
+        if chunks is not None and len(chunks) <= _MAX_CHUNKS:
+            return Output(chunks, record.output_size, record)
+        return await self.read(record, 0)
 
     async def first_bytes(self, record: ExecRow, limit: int) -> dict[link.Stream, bytes]:
         """Each stream's share of the first `limit` bytes of a finished exec's output."""

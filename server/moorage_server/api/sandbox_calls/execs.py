@@ -18,9 +18,9 @@ from moorage_server.api.context import (
 )
 from moorage_server.api.sandbox_messages import exec_message, output_message, parse_command
 from moorage_server.sandbox.commands import Command
-from moorage_server.sandbox.execs import Execs, is_finished
+from moorage_server.sandbox.execs import Execs
 from moorage_server.sandbox.link import Stream
-from moorage_server.sandbox.output import Output, Outputs
+from moorage_server.sandbox.output import Outputs
 
 _TEXT_TIMEOUT_SECONDS = 600.0
 _TEXT_BYTES = 2**20
@@ -32,7 +32,7 @@ class ExecCalls:
 
     async def RunCommand(self, request: pb.RunCommandRequest, context: Context) -> pb.RunCommandResponse:
         command = Command(line=request.line, timeout=seconds(request, "timeout") or _TEXT_TIMEOUT_SECONDS)
-        record = await self._execs.submit(
+        record, _ = await self._execs.run(
             caller(),
             request.sandbox_id,
             command,
@@ -49,7 +49,7 @@ class ExecCalls:
         )
 
     async def StartExec(self, request: pb.StartExecRequest, context: Context) -> pb.StartExecResponse:
-        record = await self._execs.submit(
+        outcome = await self._execs.run(
             caller(),
             request.sandbox_id,
             parse_command(request.command),
@@ -57,8 +57,7 @@ class ExecCalls:
             stdin=request.stdin,
             wait=seconds(request, "wait") or 0,
         )
-        output = await self._outputs.read(record, 0) if is_finished(record) else Output((), 0, record)
-        return pb.StartExecResponse(output=output_message(output))
+        return pb.StartExecResponse(output=output_message(await self._outputs.opening(outcome)))
 
     async def GetExec(self, request: pb.GetExecRequest, context: Context) -> pb.GetExecResponse:
         record = await self._execs.get(caller(), request.sandbox_id, request.exec_id)

@@ -170,7 +170,10 @@ class Keeper:
             shared.finished |= exec_ids
         shared.sent -= exec_ids
         shared.active_at = time.monotonic()
-        await shared.guest.forget(*exec_ids)
+        if len(ended) == 1 and ended[0].output is not None and not shared.sent:
+            shared.guest.forget_later(ended[0].id)
+        else:
+            await shared.guest.forget(*exec_ids)
         if shared.lease.state != LeaseState.GRANTED:
             shared.orders.set()
 

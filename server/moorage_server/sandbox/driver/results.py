@@ -52,11 +52,12 @@ def finish_ended(
 ) -> None:
     """Its changes are in `revision`, unless they were rejected."""
     for record in changing_running(session, lease, report.id):
+        output = None if record.output_stored_to else report.output
         _record_end(session, lease, record, report)
         record.revision = revision
         rejected = rejection or record.commit_state == CommitState.REJECTED
         state = CommitState.REJECTED if rejected else CommitState.COMMITTED
-        lifecycle.finish(session, record, state, now, rejection.message if rejection else "")
+        lifecycle.finish(session, record, state, now, rejection.message if rejection else "", output)
 
 
 def _record_end(session: Session, lease: LeaseRow, record: ExecRow, report: link.ExecReport) -> None:

@@ -36,6 +36,7 @@ class Guest:
         self._idle: list[Connection] = []
         self._fence: int | None = None
         self._closed = False
+        self._spent: tuple[str, ...] = ()
 
     def close(self) -> None:
         """Drop the idle connections. Those in use go when their calls end."""
@@ -57,7 +58,8 @@ class Guest:
 
     async def start(self, exec_id: str, command: Command) -> None:
         """Fenced. An id that the machine has ever seen is ignored."""
-        await self._call(Empty, "start", id=exec_id, command=command)
+        spent, self._spent = self._spent, ()
+        await self._call(Empty, "start", id=exec_id, command=command, forget=spent)
 
     async def release_output(self, exec_id: str, offset: int) -> None:
         """Fenced. The output below `offset`, at most the report's `drainable`, is in the store."""
@@ -65,7 +67,12 @@ class Guest:
 
     async def forget(self, *exec_ids: str) -> None:
         """Fenced. Drop the records and output of execs that have ended."""
-        await self._call(Empty, "forget", ids=exec_ids)
+        spent, self._spent = self._spent, ()
+        await self._call(Empty, "forget", ids=(*spent, *exec_ids))
+
+    def forget_later(self, exec_id: str) -> None:
+        """As `forget`, with the next `start` or `forget`, which spares a short command one exchange."""
+        self._spent += (exec_id,)
 
     async def read_output(
         self,
