@@ -14,7 +14,7 @@ from moorage_server.db.plain import Plain
 from moorage_server.db.requests import Request, once
 from moorage_server.db.tables.core import ReplicaRow
 from moorage_server.db.tables.sandbox import WarmRow
-from moorage_server.errors import FailedPrecondition, InvalidArgument
+from moorage_server.errors import FailedPrecondition, InvalidArgument, Unavailable
 
 
 @pytest.fixture
@@ -88,7 +88,7 @@ async def test_writes_that_queue_up_fail_and_land_each_on_its_own(database, coun
 
     await database.write(lambda session: session.add(ReplicaRow(id="taken", host="", expires_at=0)))
     holder = asyncio.create_task(database.write(lambda _: go.wait()))
-    steps = [asyncio.create_task(database.write(lambda s, n=n: step(n, s))) for n in range(10)]
+    steps = [asyncio.create_task(database.write(lambda s, n=n: step(n, s), small=True)) for n in range(10)]
     await asyncio.sleep(0)
     go.set()
     outcomes = await asyncio.gather(*steps, return_exceptions=True)
@@ -108,6 +108,8 @@ async def test_a_plain_row_is_what_the_orm_reads_and_writes(database):
         rows.add(session, row := rows.new(machine_id="plain", **fields))
         with rows.changing(session, row):
             row.unenforced_limits = ["cpu"]
+        with pytest.raises(AttributeError, match="would not be stored"):
+            row.gpus = 1
 
     await database.write(write_both_ways)
     for name in ("orm", "plain"):
@@ -126,3 +128,28 @@ async def test_connections_that_the_database_dropped_are_replaced(database, coun
         calls = [run(lambda s: rows.get(s, "counter").id) for run in [database.read, database.write] * 20]
         assert set(await asyncio.gather(*calls)) == {"counter"}
         await database.read(lambda session: session.exec(drop).all())
+
+
+@pytest.mark.parametrize("backend", ["embedded"], indirect=True)
+async def test_a_small_write_does_not_wait_for_a_large_one_behind_it(database, counter):
+    go, finish = threading.Event(), threading.Event()
+    writes = [(lambda _: go.wait(), False), (increment, True), (lambda _: finish.wait(), False)]
+    tasks = [asyncio.create_task(database.write(work, small=small)) for work, small in writes]
+    await asyncio.sleep(0)
+    go.set()
+    try:
+        assert await asyncio.wait_for(tasks[1], 60) == 1
+    finally:
+        finish.set()
+    await asyncio.gather(*tasks)
+
+
+@pytest.mark.parametrize("backend", ["embedded"], indirect=True)
+async def test_a_full_database_says_so_and_works_again(database, counter):
+    def overfill(session):
+        session.exec(text("PRAGMA max_page_count = 1")).all()
+        session.add(ReplicaRow(id="large", host="x" * 2**20, expires_at=0))
+
+    with pytest.raises(Unavailable, match="disk is full"):
+        await database.write(overfill)
+    assert await database.write(increment) == 1

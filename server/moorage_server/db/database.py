@@ -31,7 +31,7 @@ class _Snapshot(Session):
     def close(self) -> None:
         """End the transaction early. A later query begins another."""
         super().close()
-        cast(Connection, self.bind).rollback()
+        cast(Connection, self.bind).commit()  # a rollback would drop psycopg's prepared statements
 
 
 class Database:
@@ -45,13 +45,17 @@ class Database:
         """Run `work` on one consistent snapshot."""
 
         def transact(connection: Connection) -> T:
-            with _Snapshot(connection) as session:
+            session = _Snapshot(connection, autoflush=False)
+            try:
                 return work(session)
+            finally:
+                Session.close(session)  # the lane ends the transaction
 
         return await self._dialect.readers.run(transact)
 
-    async def write(self, work: Callable[[Session], T]) -> T:
-        """Run `work` and commit. It may be run again after a rollback, so it must touch only the session.
+    async def write(self, work: Callable[[Session], T], *, small: bool = False) -> T:
+        """Run `work` and commit. It may be run again after a rollback, so it must touch only the session,
+        and make the rows that it adds. A `small` one may share its commit with others.
 
         Read with `with_for_update()` what you will write back. Once begun, the transaction goes on even
         if the awaiting task is cancelled, and after `Unavailable` it may or may not have committed.
@@ -67,9 +71,9 @@ class Database:
         def committed(outcome: tuple[T, dict[str, Any]]) -> None:
             self.signals.publish(outcome[1].get("topics", {}))
             for action in outcome[1].get("actions", ()):
-                action()
+                asyncio.get_running_loop().call_soon(action)
 
-        return (await self._dialect.writers.run(transact, committed))[0]
+        return (await self._dialect.writers.run(transact, committed, small=small))[0]
 
     async def read_until(
         self,

@@ -81,7 +81,8 @@ class Sqlite:
     @staticmethod
     def _foreign_version(connection: Connection) -> object:
         """Changes when a connection commits, unless it is this process's one writer."""
-        return connection.connection.execute("PRAGMA data_version").fetchall()
+        driver = connection.connection.driver_connection  # a new one counts afresh
+        return driver, connection.connection.execute("PRAGMA data_version").fetchall()
 
 
 class Postgres:

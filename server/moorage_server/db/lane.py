@@ -12,15 +12,16 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from sqlalchemy import Connection, Engine
-from sqlalchemy.exc import DBAPIError, InterfaceError, OperationalError
+from sqlalchemy.exc import DBAPIError, InterfaceError, OperationalError, SQLAlchemyError
 
-from moorage_server.errors import Failure, Unavailable
+from moorage_server.errors import Unavailable
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 _ATTEMPTS = 5
 _POSTGRES_CONFLICTS = {"40001", "40P01"}  # serialization failure, deadlock
+_DISK_FULL = {"53100", "SQLITE_FULL"}
 _GROUP_SECONDS = 0.005
 
 
@@ -29,12 +30,13 @@ class _Job:
     work: Callable[[Connection], Any]
     committed: Callable[[Any], object] | None
     future: asyncio.Future[Any]
+    is_small: bool
     result: Any = None
     error: BaseException | None = None
 
 
 class Lane:
-    """If `grouping`, transactions that queue up share one commit, and so one fsync."""
+    """If `grouping`, which needs one thread, small transactions that queue up share one commit, and so one fsync."""
 
     def __init__(self, engine: Engine, threads: int, name: str, *, grouping: bool = False) -> None:
         self._engine = engine
@@ -43,10 +45,16 @@ class Lane:
         self._queue: deque[_Job] = deque()
         self._connections: dict[int, Connection] = {}
 
-    async def run(self, work: Callable[[Connection], T], committed: Callable[[T], object] | None = None) -> T:
+    async def run(
+        self,
+        work: Callable[[Connection], T],
+        committed: Callable[[T], object] | None = None,
+        *,
+        small: bool = False,
+    ) -> T:
         """`committed` is called on the loop, even if the task that waits has been cancelled."""
         future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-        self._queue.append(_Job(work, committed, future))
+        self._queue.append(_Job(work, committed, future, small and self._grouping))
         self._threads.submit(self._serve)
         return await future
 
@@ -58,15 +66,15 @@ class Lane:
     def _serve(self) -> None:
         if (first := self._next()) is not None:
             jobs = [first]
-            self._carry_out(jobs, may_grow=self._grouping)
+            self._carry_out(jobs, may_grow=first.is_small)
             with contextlib.suppress(RuntimeError):  # the loop has closed
                 first.future.get_loop().call_soon_threadsafe(_settle, jobs)
 
-    def _next(self) -> _Job | None:
+    def _next(self, *, only_small: bool = False) -> _Job | None:
         with contextlib.suppress(IndexError):
-            while (job := self._queue.popleft()).future.cancelled():
-                pass
-            return job
+            while not only_small or self._queue[0].is_small:
+                if not (job := self._queue.popleft()).future.cancelled():
+                    return job
         return None
 
     def _carry_out(self, jobs: list[_Job], *, may_grow: bool) -> None:
@@ -92,7 +100,7 @@ class Lane:
     def _run_group(self, connection: Connection, jobs: list[_Job], grow_until: float) -> None:
         for job in jobs:
             job.result = job.work(connection)
-            if time.monotonic() < grow_until and (follower := self._next()) is not None:
+            if time.monotonic() < grow_until and (follower := self._next(only_small=True)) is not None:
                 jobs.append(follower)
 
     @contextlib.contextmanager
@@ -103,7 +111,9 @@ class Lane:
             connection.begin()
             try:
                 yield connection
-            except Failure:
+            except SQLAlchemyError:
+                raise
+            except Exception:
                 connection.rollback()
                 self._connections[thread] = connection
                 raise
@@ -141,7 +151,10 @@ def _explained(error: BaseException) -> BaseException:
         return RuntimeError("a transaction raised StopIteration")
     if not (_is_disconnect(error) or isinstance(error, OperationalError | InterfaceError)):
         return error
-    log.warning("the database failed: %s", getattr(error, "orig", error))
-    failure = Unavailable("DATABASE_UNAVAILABLE", "the database cannot be reached")
+    log.warning("the database failed: %s", cause := getattr(error, "orig", error))
+    is_full = getattr(cause, "sqlstate", getattr(cause, "sqlite_errorname", None)) in _DISK_FULL
+    failure = Unavailable(
+        "DATABASE_UNAVAILABLE", "the database's disk is full" if is_full else "the database cannot be reached"
+    )
     failure.__cause__ = error
     return failure

@@ -4,7 +4,7 @@ A plain row has its model's attributes and nothing else. Do not write one row bo
 """
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from types import SimpleNamespace
 from typing import Any, Generic, TypeVar, cast
 
@@ -14,6 +14,19 @@ from sqlmodel import Session, SQLModel
 from moorage_server.db.prepared import Prepared
 
 R = TypeVar("R", bound=SQLModel)
+
+
+class _Row(SimpleNamespace):
+    __slots__ = ("is_open",)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if not getattr(self, "is_open", False):
+            raise AttributeError(f"{name} would not be stored: assign it inside Plain.changing")
+        super().__setattr__(name, value)
+
+
+def _set_open(row: object, is_open: bool) -> None:
+    SimpleNamespace.__setattr__(cast(_Row, row), "is_open", is_open)
 
 
 class Plain(Generic[R]):
@@ -35,11 +48,14 @@ class Plain(Generic[R]):
         }
 
     def new(self, **values: object) -> R:
+        """It may be assigned to until it is added."""
         made = {name: factory() for name, factory in self._factories.items()}
-        return cast(R, SimpleNamespace(**self._defaults | made | values))
+        _set_open(row := _Row(**self._defaults | made | values), True)
+        return cast(R, row)
 
     def add(self, session: Session, row: R) -> None:
         self._insert(session, **vars(row))
+        _set_open(row, False)
 
     def remove(self, session: Session, row: R) -> None:
         self._delete(session, **self._key_of(row))
@@ -51,18 +67,19 @@ class Plain(Generic[R]):
         return next(iter(self.all(session, query, **values)), None)
 
     def all(self, session: Session, query: Prepared, /, **values: object) -> list[R]:
-        return [
-            cast(R, SimpleNamespace(**dict(zip(self._names, row, strict=True))))
-            for row in query(session, **values)
-        ]
+        return [cast(R, _Row(**dict(zip(self._names, row, strict=True)))) for row in query(session, **values)]
 
     @contextlib.contextmanager
-    def changing(self, session: Session, row: R) -> Iterator[None]:
+    def changing(self, session: Session, *rows: R) -> Iterator[Sequence[R]]:
         """Write back the attributes that the block assigns."""
-        before = vars(row).copy()
-        yield
-        if changed := {name: value for name, value in vars(row).items() if value != before[name]}:
-            self._update(session, **self._key_of(row), **changed)
+        originals = [vars(row).copy() for row in rows]
+        for row in rows:
+            _set_open(row, True)
+        yield rows
+        for row, before in zip(rows, originals, strict=True):
+            _set_open(row, False)
+            if changed := {name: value for name, value in vars(row).items() if value != before[name]}:
+                self._update(session, **self._key_of(row), **changed)
 
     def _key_of(self, row: R) -> dict[str, object]:
         return {key: getattr(row, name) for key, name in self._keys.items()}

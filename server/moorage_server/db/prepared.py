@@ -27,7 +27,7 @@ class Prepared:
 
     def __call__(self, session: Session, /, **values: object) -> list[Row]:
         connection = cast(Connection, session.bind)
-        if session.in_transaction():
+        if session.autoflush and session.in_transaction():
             session.flush()  # as the ORM does before its own queries
         if not connection.in_transaction():
             connection.begin()

@@ -92,7 +92,7 @@ class Execs:
             )
             return record
 
-        record = await self._database.write(insert)
+        record = await self._database.write(insert, small=True)
         if is_finished(record) or wait == 0:
             return Outcome(record)
         # A driver on this replica hands over the finished record, so that a short command costs no read.

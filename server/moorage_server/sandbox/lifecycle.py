@@ -1,7 +1,8 @@
 """Finding leases and execs, and the steps of their state machines, inside a transaction."""
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from typing import NamedTuple
 
 from sqlalchemy import bindparam
@@ -86,11 +87,9 @@ def unfinished_execs(session: Session, sandbox_id: str) -> Sequence[ExecRow]:
     return sorted(EXECS.all(session, _UNFINISHED, sandbox=sandbox_id), key=lambda record: record.number)
 
 
-def changing_unfinished(session: Session, sandbox_id: str) -> Iterator[ExecRow]:
-    """Each is written back when the loop moves on. Execs change only under their lease's row lock."""
-    for record in unfinished_execs(session, sandbox_id):
-        with EXECS.changing(session, record):
-            yield record
+def changing_unfinished(session: Session, sandbox_id: str) -> AbstractContextManager[Sequence[ExecRow]]:
+    """Execs change only under their lease's row lock."""
+    return EXECS.changing(session, *unfinished_execs(session, sandbox_id))
 
 
 def check_active(lease: LeaseRow) -> None:
@@ -134,9 +133,10 @@ def bind(session: Session, lease: LeaseRow, record: ExecRow, revision: int, now:
 
 
 def bind_queued(session: Session, lease: LeaseRow, now: float) -> None:
-    for record in changing_unfinished(session, lease.sandbox_id):
-        if record.state == ExecState.QUEUED:
-            bind(session, lease, record, head_of(session, lease), now)
+    with changing_unfinished(session, lease.sandbox_id) as records:
+        for record in records:
+            if record.state == ExecState.QUEUED:
+                bind(session, lease, record, head_of(session, lease), now)
 
 
 def head_of(session: Session, lease: LeaseRow) -> int:
@@ -176,5 +176,6 @@ def cancel(session: Session, record: ExecRow, now: float, detail: str = "") -> N
 def vacate(session: Session, lease: LeaseRow, state: LeaseState, reason: str, now: float) -> None:
     """Give up the machine: cancel the commands, and leave the commit and the stop to the driver."""
     move(session, lease, state, reason, now)
-    for record in changing_unfinished(session, lease.sandbox_id):
-        cancel(session, record, now, f"its sandbox was stopped ({reason.lower().replace('_', ' ')})")
+    with changing_unfinished(session, lease.sandbox_id) as records:
+        for record in records:
+            cancel(session, record, now, f"its sandbox was stopped ({reason.lower().replace('_', ' ')})")

@@ -50,4 +50,4 @@ class Claim:
             with self.changing(session) as lease:
                 return work(session, lease)
 
-        return await self.database.write(transact)
+        return await self.database.write(transact, small=True)

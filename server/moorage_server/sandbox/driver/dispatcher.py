@@ -31,6 +31,7 @@ class Dispatcher:
             # An exec that finishes during the read may come back unfinished, so remember it until then.
             known_finished = set(shared.finished)
             shared.lease, records, head = await shared.claim.read(_read_orders)
+            shared.exec_count = shared.lease.exec_count
             bound = [row for row in records if row.machine_id and row.id not in shared.finished]
             shared.finished -= known_finished - {report.id for report in shared.status.execs}
             if head != shared.head:
@@ -60,13 +61,13 @@ class Dispatcher:
             for record in cast(list[ExecRow | None], shared.orders.news):
                 if (
                     record is None
-                    or record.number != shared.lease.exec_count + 1  # read already, or one was missed
+                    or record.number != shared.exec_count + 1  # read already, or one was missed
                     or record.machine_id != shared.claim.machine_id
                     or record.base_revision > keeper.files.base
                     or keeper.awaited
                 ):
                     return
-                shared.lease.exec_count = record.number
+                shared.exec_count = record.number
                 await self._start(record)
 
     async def _start(self, record: ExecRow) -> None:
@@ -100,10 +101,13 @@ class Dispatcher:
         """The guest was claimed before its execs were listed, so no earlier driver can still send this one."""
 
         def finish(session: Session, lease: LeaseRow) -> None:
-            for row in changing_running(session, lease, record.id):
-                row.end = end
-                detail = why and f"it did not run, because the working copy is out of date: {why}"
-                lifecycle.finish(session, row, CommitState.COMMITTED, self._shared.services.clock(), detail)
+            with changing_running(session, lease, record.id) as rows:
+                for row in rows:
+                    row.end = end
+                    detail = why and f"it did not run, because the working copy is out of date: {why}"
+                    lifecycle.finish(
+                        session, row, CommitState.COMMITTED, self._shared.services.clock(), detail
+                    )
 
         await self._shared.claim.write(finish)
         self._shared.orders.set()
@@ -118,14 +122,15 @@ class Dispatcher:
         return min(left, settings.idle_seconds)  # what keeps it busy may end at any time
 
     def _go_idle(self, session: Session, lease: LeaseRow) -> None:
-        if lease.state == LeaseState.GRANTED and lease.exec_count == self._shared.lease.exec_count:
+        if lease.state == LeaseState.GRANTED and lease.exec_count == self._shared.exec_count:
             lifecycle.vacate(session, lease, LeaseState.IDLE, "UNUSED", self._shared.services.clock())
 
     def _close_terminals(self, session: Session, lease: LeaseRow) -> None:
         shared = self._shared
-        for record in lifecycle.changing_unfinished(session, lease.sandbox_id):
-            if record.machine_id:
-                lifecycle.cancel(session, record, shared.services.clock(), "its sandbox was resized")
+        with lifecycle.changing_unfinished(session, lease.sandbox_id) as records:
+            for record in records:
+                if record.machine_id:
+                    lifecycle.cancel(session, record, shared.services.clock(), "its sandbox was resized")
 
     def _seconds_until_loss(self) -> float:
         shared, now = self._shared, time.monotonic()

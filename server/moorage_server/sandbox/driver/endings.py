@@ -37,20 +37,23 @@ def condemn(session: Session, lease: LeaseRow, ending: Ending, now: float) -> No
     failed_to_start = bool(ending.reason) and not lease.machine_ready
     record_ends(session, lease, ending.ended)
     waiting = False
-    for record in lifecycle.changing_unfinished(session, lease.sandbox_id):
-        if record.machine_id:
-            detail = ending.detail
-            if record.end is None:
-                record.end = (
-                    ExecEnd.OUT_OF_MEMORY if ending.reason == "OUT_OF_MEMORY" else ExecEnd.SANDBOX_DEAD
+    with lifecycle.changing_unfinished(session, lease.sandbox_id) as records:
+        for record in records:
+            if record.machine_id:
+                detail = ending.detail
+                if record.end is None:
+                    record.end = (
+                        ExecEnd.OUT_OF_MEMORY if ending.reason == "OUT_OF_MEMORY" else ExecEnd.SANDBOX_DEAD
+                    )
+                    detail = limit_reached(lease, record.end) or detail
+                lifecycle.finish(session, record, CommitState.LOST, now, detail)
+            elif failed_to_start:
+                record.end = ExecEnd.SANDBOX_DEAD
+                lifecycle.finish(
+                    session, record, CommitState.COMMITTED, now, f"it did not run: {ending.detail}"
                 )
-                detail = limit_reached(lease, record.end) or detail
-            lifecycle.finish(session, record, CommitState.LOST, now, detail)
-        elif failed_to_start:
-            record.end = ExecEnd.SANDBOX_DEAD
-            lifecycle.finish(session, record, CommitState.COMMITTED, now, f"it did not run: {ending.detail}")
-        else:
-            waiting = True
+            else:
+                waiting = True
     if failed_to_start:
         after_commit(session, lambda: metrics.START_FAILURES.record(1, ending.reason))
     elif lease.machine_ready and lease.state != LeaseState.RELEASED:

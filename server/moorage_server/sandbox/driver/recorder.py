@@ -99,10 +99,9 @@ class Recorder:
     def _append(
         self, exec_id: str, chunks: Sequence[link.Chunk], key: str | None, session: Session, lease: LeaseRow
     ) -> None:
-        kept = None
-        for record in changing_running(session, lease, exec_id):
-            segments.append(session, record, chunks, key)
-            if (kept := record.output_kept) > record.output_limit:
+        with changing_running(session, lease, exec_id) as records:
+            if not records:
+                raise link.ProtocolViolation("output of an exec that it does not run")
+            segments.append(session, records[0], chunks, key)
+            if records[0].output_kept > records[0].output_limit:
                 raise link.ProtocolViolation("more output than the limit")
-        if kept is None:
-            raise link.ProtocolViolation("output of an exec that it does not run")

@@ -1,6 +1,7 @@
 """Writing what a guest reported into exec records, inside a transaction."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 
 from sqlmodel import Session
 
@@ -15,16 +16,15 @@ from moorage_server.workspace.paths import quote_path
 MAX_CONFLICTS = 100
 
 
-def changing_running(session: Session, lease: LeaseRow, *exec_ids: str) -> Iterator[ExecRow]:
-    """A guest may speak only of the unfinished execs that were bound to it, so others are left out.
-
-    Each is written back when the loop moves on.
-    """
-    for exec_id in exec_ids:
-        record = EXECS.get(session, lease.sandbox_id, exec_id)
-        if record and record.machine_id == lease.machine_id and record.state != ExecState.FINISHED:
-            with EXECS.changing(session, record):
-                yield record
+def changing_running(
+    session: Session, lease: LeaseRow, *exec_ids: str
+) -> AbstractContextManager[Sequence[ExecRow]]:
+    """A guest may speak only of the unfinished execs that were bound to it, so others are left out."""
+    found = (EXECS.get(session, lease.sandbox_id, exec_id) for exec_id in exec_ids)
+    running = (
+        row for row in found if row and row.machine_id == lease.machine_id and row.state != ExecState.FINISHED
+    )
+    return EXECS.changing(session, *running)
 
 
 def limit_reached(lease: LeaseRow, end: str) -> str:
@@ -38,8 +38,9 @@ def limit_reached(lease: LeaseRow, end: str) -> str:
 def record_ends(session: Session, lease: LeaseRow, reports: Sequence[link.ExecReport]) -> None:
     """These processes have ended. Their changes may not be in the store yet."""
     for report in reports:
-        for record in changing_running(session, lease, report.id):
-            _record_end(session, lease, record, report)
+        with changing_running(session, lease, report.id) as records:
+            for record in records:
+                _record_end(session, lease, record, report)
 
 
 def finish_ended(
@@ -51,13 +52,14 @@ def finish_ended(
     now: float,
 ) -> None:
     """Its changes are in `revision`, unless they were rejected."""
-    for record in changing_running(session, lease, report.id):
-        output = None if record.output_stored_to else report.output
-        _record_end(session, lease, record, report)
-        record.revision = revision
-        rejected = rejection or record.commit_state == CommitState.REJECTED
-        state = CommitState.REJECTED if rejected else CommitState.COMMITTED
-        lifecycle.finish(session, record, state, now, rejection.message if rejection else "", output)
+    with changing_running(session, lease, report.id) as records:
+        for record in records:
+            output = None if record.output_stored_to else report.output
+            _record_end(session, lease, record, report)
+            record.revision = revision
+            rejected = rejection or record.commit_state == CommitState.REJECTED
+            state = CommitState.REJECTED if rejected else CommitState.COMMITTED
+            lifecycle.finish(session, record, state, now, rejection.message if rejection else "", output)
 
 
 def _record_end(session: Session, lease: LeaseRow, record: ExecRow, report: link.ExecReport) -> None:
@@ -87,13 +89,14 @@ def _record_end(session: Session, lease: LeaseRow, record: ExecRow, report: link
 def record_losers(session: Session, lease: LeaseRow, exec_ids: Sequence[str], commit: Commit) -> None:
     """Tell every exec that was running: a guest cannot know which of them wrote a path."""
     conflicts = [(conflict.path.hex(), conflict.revision) for conflict in commit.conflicts[:MAX_CONFLICTS]]
-    for record in changing_running(session, lease, *exec_ids):
-        record.conflicts = [*record.conflicts, *conflicts][:MAX_CONFLICTS]
-        if commit.refused and record.commit_state != CommitState.REJECTED:
-            record.commit_state = CommitState.REJECTED
-            others = f" and {len(commit.refused) - 1} more" if len(commit.refused) > 1 else ""
-            lifecycle.add_detail(
-                record,
-                f"{quote_path(commit.refused[0])}{others} could not be kept: "
-                "the path is too long, or outside what this sandbox may write",
-            )
+    with changing_running(session, lease, *exec_ids) as records:
+        for record in records:
+            record.conflicts = [*record.conflicts, *conflicts][:MAX_CONFLICTS]
+            if commit.refused and record.commit_state != CommitState.REJECTED:
+                record.commit_state = CommitState.REJECTED
+                others = f" and {len(commit.refused) - 1} more" if len(commit.refused) > 1 else ""
+                lifecycle.add_detail(
+                    record,
+                    f"{quote_path(commit.refused[0])}{others} could not be kept: "
+                    "the path is too long, or outside what this sandbox may write",
+                )

@@ -42,6 +42,8 @@ class Supervision:
     orders: Wakeup
     """Wakes the dispatcher."""
     head: int = 0
+    exec_count: int = 0
+    """The lease's, with the execs that were handed over since it was read."""
     sent: set[str] = field(default_factory=set)
     """Unfinished execs that the guest has been given."""
     started: asyncio.Event = field(default_factory=asyncio.Event)
