@@ -1,5 +1,3 @@
-from pathlib import Path
-
 import click
 
 from tests.support.environment import isolate
@@ -32,9 +30,16 @@ BENCHMARKS = {
 
 @click.command()
 @click.argument("names", nargs=-1, type=click.Choice(list(BENCHMARKS)))
-@click.option("--scale", default=1, help="Multiplies the numbers of files, commands and sandboxes.")
-@click.option("--chart", "chart_path", type=Path, help="Write the ratios to this SVG file.")
-def main(names, scale, chart_path):
+@click.option(
+    "--scale",
+    default=1,
+    type=click.IntRange(1),
+    help="Multiplies the numbers of files, commands and sandboxes.",
+)
+@click.option(
+    "--chart", "chart_file", type=click.File("a", lazy=False), help="Write the ratios to this SVG file."
+)
+def main(names, scale, chart_file):
     """Measure Moorage beside its baselines, and print a Markdown table."""
     rows = []
     print(HEADING)
@@ -43,8 +48,9 @@ def main(names, scale, chart_path):
             for row in BENCHMARKS[name](rig):
                 print("|", " | ".join(row.cells()), "|", flush=True)
                 rows.append(row)
-    if chart_path:
-        chart_path.write_text(chart(rows))
+    if chart_file:
+        chart_file.truncate(0)
+        chart_file.write(chart(rows))
 
 
 main()

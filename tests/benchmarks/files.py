@@ -116,9 +116,15 @@ def edit(rig):
         with ws.sandbox(memory_mb=8192) as box:
             unpack(box, files, 100)
         ws.write("main.py", "# start\n" + "pass\n" * 400)
+
+        def edit_once():
+            took = seconds(lambda: ws.edit("main.py", "# start", "# start again"))
+            wait_for_mirror(ws)
+            return took
+
         ours, theirs = interleaved(
             30,
-            timed(lambda: ws.edit("main.py", "# start", "# start again")),
+            edit_once,
             timed(lambda: bucket.pipe_file(rig.new_key(), b"pass\n" * 400)),
         )
     yield Row(f"Edit one file among {files:,}, S3 +20 ms", ours, 4, "one PUT", theirs)
@@ -165,6 +171,7 @@ def neighbours(rig):
         with large.sandbox(memory_mb=8192) as box:
             busy = during(commit_grep_and_mirror)
     yield Row("`stat` beside a large commit, a grep and the mirror", busy, 5, "a quiet server", quiet)
+    yield Row("The slowest of those calls", [max(busy)], 1)
 
 
 def large_file(rig):

@@ -1,6 +1,7 @@
 """How soon a sandbox answers, on the embedded default."""
 
 import asyncio
+import collections
 import contextlib
 import functools
 import subprocess
@@ -33,6 +34,7 @@ def round_trip(rig):
             timed(lambda: run(full, "true")),
             timed(lambda: rig.loop.run(rig.swerex())),
             warm_up=20,
+            shuffled=True,
         )
     yield Row("`true` in a live sandbox", ours, 1, "SWE-ReX", theirs)
     yield Row(f"The same, with {files:,} files", crowded, 1.3, "empty", ours)
@@ -74,8 +76,13 @@ def fork(rig):
         run(box, "head -c 1G /dev/urandom > large")
     wait_for_mirror(ws)
 
+    def packs():
+        return set(rig.scratch.glob("home/store/*/.packs/*/*"))
+
     def fork_once():
+        before = packs()
         took = seconds(lambda: ws.fork("twin"))
+        assert before and packs() <= before, "a fork copied content"
         rig.embedded.delete_workspace("twin")
         return took
 
@@ -109,30 +116,49 @@ def many_clients(rig):
             lambda: rig.loop.run(all_at_once(peers)),
             warm_up=int(rig.scale == 1),
         )
-    yield Row("32 clients running `true`, per command", ours, 1, "SWE-ReX", theirs)
+    yield Row("32 clients running `true`: time over commands", ours, 1, "SWE-ReX", theirs)
 
 
 async def found(client, sandbox_id):
     return await client.sandbox(sandbox_id)
 
 
+def proportional_kilobytes(pid):
+    return kilobytes(pid, "smaps_rollup", "Pss:")
+
+
+def launcher_and_machines(runtime):
+    children, found = collections.defaultdict(list), set()
+    for process in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            children[(process / "stat").read_text().rpartition(")")[2].split()[1]].append(process.name)
+            if (process / "cmdline").read_text(errors="replace").endswith(f"\0{runtime}\0"):
+                found.add(process.name)
+    assert found
+    while more := {child for pid in found for child in children[pid]} - found:
+        found |= more
+    return found
+
+
 def idle(rig):
     count, ws = 200 * rig.scale, rig.embedded.workspace(fresh_name())
-    before = {path.name for path in Path("/proc").glob("[0-9]*")}
-    server_before = kilobytes(rig.embedded_pid, "smaps_rollup", "Pss:")
+
+    def total(measure):
+        amount = 0
+        for pid in (rig.embedded_pid, *launcher_and_machines(rig.embedded_runtime)):
+            with contextlib.suppress(OSError):  # the launcher forks for each health check
+                amount += measure(pid)
+        return amount
+
+    used = -total(proportional_kilobytes)
     with contextlib.ExitStack() as stack:
         for _ in range(count):
             run(stack.enter_context(ws.sandbox()), "true")
         time.sleep(5)
-        new = [
-            path.name
-            for path in Path("/proc").glob("[0-9]*")
-            if path.name not in before and (path / "exe").exists()
-        ]
-        used = sum(kilobytes(pid, "smaps_rollup", "Pss:") for pid in [rig.embedded_pid, *new]) - server_before
-        busy = -sum(map(cpu_seconds, [rig.embedded_pid, *new]))
+        used += total(proportional_kilobytes)
+        busy = -total(cpu_seconds)
         time.sleep(30)
-        busy += sum(map(cpu_seconds, [rig.embedded_pid, *new]))
+        busy += total(cpu_seconds)
     yield Row(f"{count} idle sandboxes: memory each", [used / 1024 / count], 15, unit="MB")
     yield Row(f"{count} idle sandboxes: CPU in all", [100 * busy / 30], 5 * rig.scale, unit="% of a core")
 

@@ -2,6 +2,7 @@
 
 import html
 import math
+import random
 import statistics
 import time
 from dataclasses import dataclass
@@ -54,10 +55,13 @@ def seconds(work):
     return time.perf_counter() - began
 
 
-def interleaved(rounds, *contenders, warm_up=1):
+def interleaved(rounds, *contenders, warm_up=1, shuffled=False):
     """Each contender gives its own time, so that it can prepare and clean up off the clock."""
-    rounds = [[contender() for contender in contenders] for _ in range(warm_up + rounds)]
-    return [list(samples) for samples in zip(*rounds[warm_up:], strict=True)]
+    samples, chance = {contender: [] for contender in contenders}, random.Random(0)
+    for _ in range(warm_up + rounds):
+        for contender in chance.sample(contenders, len(contenders)) if shuffled else contenders:
+            samples[contender].append(contender())
+    return [samples[contender][warm_up:] for contender in contenders]
 
 
 def timed(work):
@@ -65,10 +69,8 @@ def timed(work):
 
 
 def kilobytes(pid, file, field):
-    line = next(
-        line for line in Path(f"/proc/{pid}/{file}").read_text().splitlines() if line.startswith(field)
-    )
-    return int(line.split()[1])
+    lines = Path(f"/proc/{pid}/{file}").read_text().splitlines()
+    return sum(int(line.split()[1]) for line in lines if line.startswith(field))
 
 
 def growth_of(pid):

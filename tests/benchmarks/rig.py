@@ -23,7 +23,7 @@ from botocore.handlers import add_expect_header
 from moorage import Client
 from moorage._embedded import EmbeddedServer
 from tests.support.backend import Backend
-from tests.support.machines import stop_machines
+from tests.support.machines import stop_machines, with_provider
 from tests.support.server import Server
 from tests.support.services import Postgres, SeaweedFS, find_program, free_port
 from tests.support.tcp_proxy import TcpProxy
@@ -56,6 +56,7 @@ class Rig(contextlib.ExitStack):
             self.embedded_pid = struct.unpack(
                 "3i", probe.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
             )[0]
+        self.embedded_runtime = with_provider(Backend.embedded(home), runtime_of)
         self.callback(stop_machines, Backend.embedded(home))
         self.callback(os.kill, self.embedded_pid, signal.SIGKILL)
         return client
@@ -96,8 +97,9 @@ class Rig(contextlib.ExitStack):
             stop_machines(backend)
 
     def bucket(self, endpoint):
-        bucket = s3fs.S3FileSystem(endpoint_url=endpoint, use_listings_cache=False)
-        # As in the server. Otherwise one PUT would be two round trips, and flatter Moorage.
+        # As in the server. More checksums, or two round trips for a PUT, would flatter Moorage.
+        config = {"request_checksum_calculation": "when_required", "s3": {"payload_signing_enabled": False}}
+        bucket = s3fs.S3FileSystem(endpoint_url=endpoint, use_listings_cache=False, config_kwargs=config)
         bucket.connect().meta.events.unregister("before-call.s3", add_expect_header)
         return bucket
 
@@ -155,6 +157,10 @@ def source_tar(files, file_bytes):
                 member, io.BytesIO((b"# %d\n" % number + text[start : start + file_bytes])[:file_bytes])
             )
     return archive.getvalue()
+
+
+async def runtime_of(provider):
+    return provider.directory
 
 
 def fresh_name():
