@@ -78,24 +78,23 @@ BUGS = {
     """,
     "run_twice": """
         from moorage_server.sandbox.execs import Execs
-        submit = Execs.submit
+        run = Execs.run
         async def also_without_the_id(self, *args, **options):
-            await submit(self, *args)
-            return await submit(self, *args, **options)
-        Execs.submit = also_without_the_id
+            await run(self, *args, wait=0)
+            return await run(self, *args, **options)
+        Execs.run = also_without_the_id
     """,
     "over_budget": """
         from moorage_server.sandbox.size import Size
         Size.fits = lambda self, room: True
     """,
     "two_holders": """
-        from moorage_server.lease import acquisition
-        create = acquisition.create_lease
-        def without_its_key(*args):
-            lease = create(*args)
+        from moorage_server.sandbox.lifecycle import LEASES
+        add = LEASES.add
+        def without_its_key(session, lease):
             lease.active_key = None
-            return lease
-        acquisition.create_lease = without_its_key
+            add(session, lease)
+        LEASES.add = without_its_key
     """,
     "leftover": """
         from moorage_server.providers.local import LocalProvider
