@@ -32,6 +32,8 @@ def serve(settings: Settings) -> None:
     logs.configure(settings)
     # A large commit makes millions of objects and no cycles, and each collection stops every call.
     gc.set_threshold(50_000)
+    # Each hop of a small call waits this long for a thread that is busy with a large job.
+    sys.setswitchinterval(0.001)
 
     import uvloop
 

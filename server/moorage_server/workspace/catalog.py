@@ -26,12 +26,15 @@ _NAMED = Prepared(
         col(WorkspaceRow.live_name) == bindparam("name"),
     )
 )
+_IS_ONE = col(WorkspaceRow.id) == bindparam("id")
+# Postgres's weaker lock, which lets other tables' foreign keys be checked meanwhile.
 _LOCKED = (
     select(WorkspaceRow)
-    .where(WorkspaceRow.id == bindparam("id"))
-    .with_for_update(key_share=True)  # Postgres's weaker lock, which lets foreign keys be checked meanwhile
+    .where(_IS_ONE)
+    .with_for_update(key_share=True)
     .execution_options(populate_existing=True)
 )
+_LOCKED_PLAIN = Prepared(WORKSPACES.select.where(_IS_ONE).with_for_update(key_share=True))
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,8 +64,18 @@ def locked(session: Session, workspace_id: str) -> WorkspaceRow:
 
 
 def live(session: Session, workspace_id: str, *, lock: bool = False) -> WorkspaceRow:
-    """Only a row that is locked may be changed: the others here are plain."""
-    row = locked(session, workspace_id) if lock else WORKSPACES.get(session, workspace_id)
+    """Plain, unless it is locked."""
+    return _if_live(
+        locked(session, workspace_id) if lock else WORKSPACES.get(session, workspace_id), workspace_id
+    )
+
+
+def live_for_commit(session: Session, workspace_id: str) -> WorkspaceRow:
+    """Locked, and plain."""
+    return _if_live(WORKSPACES.first(session, _LOCKED_PLAIN, id=workspace_id), workspace_id)
+
+
+def _if_live(row: WorkspaceRow | None, workspace_id: str) -> WorkspaceRow:
     if row is None or row.deleted_at is not None:
         raise NotFound("WORKSPACE_NOT_FOUND", f"the workspace {workspace_id} was deleted, or never existed")
     return row

@@ -126,7 +126,7 @@ class Commit:
     def _swap(self, session: Session, upload: Upload, prepared: tuple[Plan, Batch] | None) -> Result:
         if self.guard is not None:
             self.guard(session)
-        row = catalog.live(session, self.place.id, lock=True)
+        row = catalog.live_for_commit(session, self.place.id)
         plan, batch = prepared or self._prepare(session, row, writing=True)
         if row.tip != batch.tip.number:
             raise _Overtaken
@@ -134,5 +134,6 @@ class Commit:
             catalog.readable(session, row, plan.borrows_from)
         upload.settle(session, plan.content)
         if plan.steps:
-            batch.save(session, row, self.request)
+            with catalog.WORKSPACES.changing(session, row):
+                batch.save(session, row, self.request)
         return plan.result | {"revision": batch.number}
