@@ -9,13 +9,10 @@ import pytest
 
 from moorage_server import errors
 from tests.client.shell import Cli
+from tests.support.manual import fenced
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-
-
-def examples(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE)
 
 
 def anchors(page):
@@ -38,7 +35,7 @@ def reasons_by_category():
 
 @pytest.mark.parametrize("page", ["README.md", "docs/sandboxes.md"])
 def test_the_python_example_runs(embedded_server, page):
-    [example] = examples(page, "python")
+    [example] = fenced(page, "python")
     done = subprocess.run(
         [sys.executable, "-W", "error", "-c", example], env=embedded_server.client_env, capture_output=True
     )
@@ -46,7 +43,7 @@ def test_the_python_example_runs(embedded_server, page):
 
 
 def test_the_readmes_commands_print_what_it_says(embedded_server, tmp_path):
-    [example] = examples("README.md", "sh")
+    [example] = fenced("README.md", "sh")
     with Cli(embedded_server.client_env, tmp_path) as cli:
         done = cli.script(example)
     assert (done.returncode, done.stdout.splitlines()) == (0, re.findall(r"  # (.+)", example))

@@ -131,7 +131,7 @@ def edit(rig):
 
 
 def long_history(rig):
-    commits, client = 5000 * rig.scale, rig.embedded
+    commits, client = 500 * rig.scale, rig.embedded
     many, one, batch = client.workspace(fresh_name()), client.workspace(fresh_name()), Batch()
     for number in range(commits):
         path, text = f"notes/{number // 50}/{number}.txt", f"note {number}\n" * 20

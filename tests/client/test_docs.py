@@ -7,11 +7,13 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.manual import fenced
+
 DOCS = Path(__file__).parents[2] / "docs"
 
 
 def examples(page, language):
-    found = re.findall(rf"^```{language}\n(.*?)^```", (DOCS / page).read_text(), re.DOTALL | re.MULTILINE)
+    found = fenced(f"docs/{page}", language)
     assert found
     return pytest.mark.parametrize("example", found, ids=range(len(found)))
 

@@ -1,15 +1,13 @@
 """The manual's examples, in projects of their own that depend on the clients as the manual says."""
 
-import re
 import subprocess
 
 from tests.languages.programs import GO, ROOT, RUN_JAVA, TYPESCRIPT
+from tests.support.manual import fenced
 
 
 def example(language, fence):
-    page = (ROOT / "docs" / f"{language}.md").read_text()
-    [source] = re.findall(rf"^```{fence}\n(.*?)^```", page, re.DOTALL | re.MULTILINE)
-    [printed] = re.findall(r"^```text\n(.*?)^```", page, re.DOTALL | re.MULTILINE)
+    [source], [printed] = fenced(f"docs/{language}.md", fence), fenced(f"docs/{language}.md", "text")
     return source, printed
 
 

@@ -4,7 +4,6 @@ import subprocess
 import sys
 import tempfile
 import threading
-from pathlib import Path
 
 import pytest
 
@@ -12,6 +11,7 @@ from tests.client.shell import Cli
 from tests.client.test_terminal import Tmux
 from tests.runner.scripted_model import Refuse, Say, use
 from tests.runner.test_turns import PNG
+from tests.support.manual import fenced
 from tests.support.waiting import wait_until
 
 
@@ -105,8 +105,7 @@ def test_spawn_then_attach_without_the_agents_name(cli, client, name, tmp_path):
 
 @pytest.mark.parametrize("page", ["runner.md", "runs.md", "agents.md"])
 def test_the_manuals_examples_run(server, page):
-    text = (Path(__file__).parents[2] / "docs" / page).read_text()
-    [example] = re.findall(r"^```python\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
+    [example] = fenced(f"docs/{page}", "python")
     done = subprocess.run(
         [sys.executable, "-W", "error", "-c", example], env=server.client_env, capture_output=True
     )
