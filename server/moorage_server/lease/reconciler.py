@@ -8,7 +8,7 @@ from typing import cast
 from sqlalchemy import bindparam
 from sqlmodel import Session, col, select
 
-from moorage_server.db.database import Database
+from moorage_server.db.database import Database, notify
 from moorage_server.db.signals import Wakeup
 from moorage_server.db.tables.sandbox import ExecRow, ExecState, LeaseRow, LeaseState
 from moorage_server.lease import admission
@@ -70,24 +70,32 @@ class Reconciler:
         return time.monotonic() - self._busy_at
 
     async def run(self) -> None:
-        topics = (lifecycle.ADMISSION_TOPIC, admission.replica_topic(self._replica.id))
         async with asyncio.TaskGroup() as group:
             group.create_task(self._keep_beating())
-            with self._database.signals.watch(*topics) as changed:
+            group.create_task(self._keep_taking_work())
+            with self._database.signals.watch(admission.replica_topic(self._replica.id)) as given:
                 while True:
                     with surviving("reconciling leases"):
-                        self._drive(await self._reconcile(), group)
-                    await self._until_due(changed, group)
+                        self._drive_only(await self._database.read(self._claims), group)
+                    await self._until_due(given, group)
 
-    async def _until_due(self, changed: Wakeup, group: asyncio.TaskGroup) -> None:
-        """Meanwhile, drive what this replica's own calls admit, which saves reading it back."""
+    async def _until_due(self, given: Wakeup, group: asyncio.TaskGroup) -> None:
+        """Meanwhile, drive what this replica admits. Reading all its claims for each would be quadratic."""
         deadline = time.monotonic() + self._replica.beat_seconds
-        while (left := deadline - time.monotonic()) > 0 and await changed.wait(left):
-            if None in changed.news:
+        while (left := deadline - time.monotonic()) > 0 and await given.wait(left):
+            if None in given.news:
                 return
-            for granted in cast(list[list[tuple[str, str, int]]], changed.news):
-                self._drive([*self._drivers, *(Claim(self._database, *each) for each in granted)], group)
-            self._busy_at = time.monotonic()
+            for granted in cast(list[list[tuple[str, str, int]]], given.news):
+                self._drive([Claim(self._database, *each) for each in granted], group)
+
+    async def _keep_taking_work(self) -> None:
+        with self._database.signals.watch(lifecycle.ADMISSION_TOPIC) as changed:
+            while True:
+                with surviving("admitting leases"):
+                    if await self._database.read(self._has_work):
+                        self._busy_at = time.monotonic()
+                        await self._database.write(self._take_work)
+                await changed.wait(self._replica.beat_seconds)
 
     async def _keep_beating(self) -> None:
         def beat(session: Session) -> None:
@@ -101,24 +109,17 @@ class Reconciler:
             with surviving("renewing this replica's claims"):
                 await self._database.write(beat)
 
-    async def _reconcile(self) -> Sequence[Claim]:
-        claims, more_work = await self._database.read(self._survey)
-        if more_work:
-            claims = await self._database.write(self._take_work)
-        if claims or more_work:
-            self._busy_at = time.monotonic()
-        return claims
+    def _has_work(self, session: Session) -> bool:
+        return session.exec(_HAS_WORK, params=self._params()).one()
 
-    def _survey(self, session: Session) -> tuple[Sequence[Claim], bool]:
-        return self._claims(session), session.exec(_HAS_WORK, params=self._params()).one()
-
-    def _take_work(self, session: Session) -> Sequence[Claim]:
+    def _take_work(self, session: Session) -> None:
         admission.lock_admission(session)
         budget = admission.in_force(session, self._budget)
         admission.admit(session, budget, self._replica.id, self._clock())
-        for lease in session.exec(_ABANDONED, params=self._params()).all():
-            admission.claim(lease, self._replica.id)
-        return self._claims(session)
+        if abandoned := session.exec(_ABANDONED, params=self._params()).all():
+            for lease in abandoned:
+                admission.claim(lease, self._replica.id)
+            notify(session, admission.replica_topic(self._replica.id))
 
     def _params(self) -> dict[str, object]:
         return {"replica": self._replica.id, "now": self._clock()}
@@ -129,9 +130,13 @@ class Reconciler:
             for sandbox_id, machine_id, fence in session.exec(_CLAIMED, params=self._params())
         ]
 
-    def _drive(self, claims: Sequence[Claim], group: asyncio.TaskGroup) -> None:
+    def _drive_only(self, claims: Sequence[Claim], group: asyncio.TaskGroup) -> None:
         for lost in self._drivers.keys() - set(claims):
             self._drivers.pop(lost).cancel()
+        self._drive(claims, group)
+
+    def _drive(self, claims: Sequence[Claim], group: asyncio.TaskGroup) -> None:
         for claim in claims:
+            self._busy_at = time.monotonic()
             if claim not in self._drivers:
                 self._drivers[claim] = group.create_task(Driver(self._services, claim).run())
