@@ -106,8 +106,8 @@ def readable(session: Session, row: WorkspaceRow, number: int | None) -> Revisio
 def revision_row(session: Session, row: WorkspaceRow, number: int) -> RevisionRow:
     if number == 0:
         return REVISIONS.new(workspace_id=row.id, number=0, created_at=row.created_at)
-    found = REVISIONS.get(session, row.id, number)
-    assert found is not None
+    if (found := REVISIONS.get(session, row.id, number)) is None:  # since `row` was read
+        raise OutOfRange("REVISION_EXPIRED", f"revision {number} expired while it was being read")
     return found
 
 
