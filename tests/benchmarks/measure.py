@@ -43,7 +43,14 @@ class Row:
     def _show(self, samples):
         median, tail = statistics.median(samples), sorted(samples)[int(0.95 * len(samples))]
         scale, unit = (1000, "ms") if self.unit == "s" and median < 1 else (1, self.unit)
-        return f"{median * scale:.3g} {unit}" + (f" ({tail * scale:.3g})" if len(samples) > 1 else "")
+        return f"{rounded(median * scale)} {unit}" + (
+            f" ({rounded(tail * scale)})" if len(samples) > 1 else ""
+        )
+
+
+def rounded(number):
+    """Three significant figures, with no exponent."""
+    return f"{float(f'{number:.3g}'):,g}"
 
 
 HEADING = "| Work | Moorage: median (p95) | Baseline | Ratio | Target | Met |\n|---|---|---|---|---|---|"
