@@ -46,9 +46,9 @@ class Rig(contextlib.ExitStack):
     @functools.cached_property
     def embedded(self):
         home = self.scratch / "home"
-        os.environ.update(
-            {f"MOORAGE_{name.upper()}": str(value) for name, value in ROOMY.items()}, MOORAGE_HOME=str(home)
-        )
+        # It must outlast the rows that do not use it.
+        settings = {**ROOMY, "home": home, "exit_when_idle_seconds": 24 * 3600}
+        os.environ.update({f"MOORAGE_{name.upper()}": str(value) for name, value in settings.items()})
         client = self.enter_context(Client())
         client.workspace()
         with socket.socket(socket.AF_UNIX) as probe:
