@@ -1,5 +1,6 @@
 """`moorage serve`."""
 
+import ctypes
 import gc
 import os
 import resource
@@ -10,6 +11,8 @@ import click
 from moorage_server.cli.options import with_settings
 from moorage_server.observe import logs
 from moorage_server.settings import Settings
+
+_M_ARENA_MAX = -8  # from malloc.h
 
 
 @click.command(context_settings={"max_content_width": 110})
@@ -34,6 +37,9 @@ def serve(settings: Settings) -> None:
     gc.set_threshold(50_000)
     # Each hop of a small call waits this long for a thread that is busy with a large job.
     sys.setswitchinterval(0.001)
+    # glibc gives threads up to eight heaps a core, and each keeps the large buffers that were freed in it.
+    if "MALLOC_ARENA_MAX" not in os.environ and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+        mallopt(_M_ARENA_MAX, 2)
 
     import uvloop
 
