@@ -24,7 +24,7 @@ from moorage import Client
 from moorage._embedded import EmbeddedServer
 from tests.support.backend import Backend
 from tests.support.machines import stop_machines, with_provider
-from tests.support.server import Server
+from tests.support.server import Server, as_variables
 from tests.support.services import Postgres, SeaweedFS, find_program, free_port
 from tests.support.tcp_proxy import TcpProxy
 from tests.support.waiting import wait_until
@@ -47,8 +47,7 @@ class Rig(contextlib.ExitStack):
     def embedded(self):
         home = self.scratch / "home"
         # It must outlast the rows that do not use it.
-        settings = {**ROOMY, "home": home, "exit_when_idle_seconds": 24 * 3600}
-        os.environ.update({f"MOORAGE_{name.upper()}": str(value) for name, value in settings.items()})
+        os.environ.update(as_variables({**ROOMY, "home": str(home), "exit_when_idle_seconds": 24 * 3600}))
         client = self.enter_context(Client())
         client.workspace()
         with socket.socket(socket.AF_UNIX) as probe:
