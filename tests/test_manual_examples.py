@@ -5,7 +5,6 @@ What they name on the internet is replaced by a registry, a package mirror and a
 
 import subprocess
 import sys
-import threading
 
 import pytest
 
@@ -49,9 +48,7 @@ MODEL_STEPS = {
 @pytest.fixture(scope="module")
 def model():
     with ScriptedModel() as model:
-        threading.Thread(target=model.serve_forever, daemon=True).start()
         yield model
-        model.shutdown()
 
 
 @pytest.fixture(scope="module")

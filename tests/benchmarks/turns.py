@@ -1,6 +1,5 @@
 """What a turn costs the server, beside a scripted model that answers at once."""
 
-import threading
 import time
 
 from tests.benchmarks.measure import Row, cpu_seconds, seconds
@@ -13,11 +12,9 @@ PROVIDERS = ("openai", "openai-responses", "anthropic", "google")
 
 def turn_cost(rig):
     with ScriptedModel() as model:
-        threading.Thread(target=model.serve_forever, daemon=True).start()
         for provider in PROVIDERS:
             with rig.local(models={"m": model.settings(provider)}) as (client, server):
                 yield from _rows(provider, model, client, lambda: cpu_seconds(server.process.pid))
-        model.shutdown()
 
 
 def _rows(provider, model, client, cpu):

@@ -4,7 +4,6 @@ import contextlib
 import json
 import re
 import sqlite3
-import threading
 from pathlib import Path
 
 import pytest
@@ -74,9 +73,7 @@ def facts(number, backend, tmp_path):
 @pytest.fixture
 def model():
     with ScriptedModel() as model:
-        threading.Thread(target=model.serve_forever).start()
         yield model
-        model.shutdown()
 
 
 @pytest.fixture

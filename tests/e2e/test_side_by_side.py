@@ -6,7 +6,6 @@ Take-overs are in test_upgrade.py, and page tokens in tests/files/test_page_toke
 import collections
 import functools
 import itertools
-import threading
 from types import SimpleNamespace
 
 import grpc
@@ -52,9 +51,7 @@ def sandbox_spec(workspace):
 @pytest.fixture(scope="module")
 def model():
     with ScriptedModel() as model:
-        threading.Thread(target=model.serve_forever).start()
         yield model
-        model.shutdown()
 
 
 @pytest.fixture(scope="module")

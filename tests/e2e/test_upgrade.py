@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import threading
 from pathlib import Path
 
 import psycopg
@@ -30,9 +29,7 @@ for name in big same link; do seq 400000 | cmp - $name; done
 @pytest.fixture
 def model():
     with ScriptedModel() as model:
-        threading.Thread(target=model.serve_forever).start()
         yield model
-        model.shutdown()
 
 
 def the_releases_launcher_runs(provider):

@@ -1,6 +1,5 @@
 import base64
 import os
-import threading
 
 import pytest
 
@@ -19,9 +18,7 @@ def marker():
 @pytest.fixture
 def model():
     with ScriptedModel() as model:
-        threading.Thread(target=model.serve_forever, args=(0.05,), daemon=True).start()
         yield model
-        model.shutdown()
 
 
 @pytest.fixture

@@ -51,8 +51,6 @@ class Trial(contextlib.ExitStack):
 
     def _start_model(self):
         model = self.enter_context(ScriptedModel())
-        threading.Thread(target=model.serve_forever).start()
-        self.callback(model.shutdown)
         self.settings["models"] = {"scripted": model.settings()}
         script = model.script()
         script.screen = respond

@@ -2,7 +2,6 @@
 
 import contextlib
 import random
-import threading
 from pathlib import Path
 
 import pytest
@@ -26,9 +25,7 @@ def pytest_ignore_collect(config):
 @pytest.fixture(scope="session")
 def scripted_model():
     with ScriptedModel() as model:
-        threading.Thread(target=model.serve_forever, daemon=True).start()
         yield model
-        model.shutdown()
 
 
 @pytest.fixture(scope="session")

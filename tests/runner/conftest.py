@@ -1,4 +1,3 @@
-import threading
 import types
 
 import pytest
@@ -37,9 +36,7 @@ def conversation(converse):
 @pytest.fixture(scope="session")
 def model():
     with ScriptedModel() as model:
-        threading.Thread(target=model.serve_forever, daemon=True).start()
         yield model
-        model.shutdown()
 
 
 @pytest.fixture(scope="session")

@@ -377,6 +377,14 @@ class ScriptedModel(ThreadingHTTPServer):
         self.scripts = {}
         self.url = f"http://127.0.0.1:{self.server_port}"
 
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
+        return self
+
+    def __exit__(self, *details):
+        self.shutdown()
+        self.server_close()
+
     def script(self, *steps):
         script = Script(steps)
         self.scripts[script.instructions] = script
